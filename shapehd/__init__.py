@@ -1,0 +1,44 @@
+"""One photo or depth map in, a detailed 3D shape out.
+
+The two entry points import what they need when they are called, so `import shapehd` is instant.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from shapehd.errors import ShapeHDError
+
+if TYPE_CHECKING:
+    from shapehd.dataset import Dataset
+    from shapehd.models.model import Model
+
+__all__ = ["ShapeHDError", "load_model", "open_dataset"]
+
+DEFAULT_WORKSPACE = Path("workspace")
+
+
+def open_dataset(workspace: str | Path = DEFAULT_WORKSPACE) -> Dataset:
+    """Open a workspace's dataset as it stands now; later builds don't change what is returned."""
+    from shapehd.dataset import Dataset
+    from shapehd.workspace import Workspace
+
+    return Dataset(Workspace(workspace).dataset)
+
+
+def load_model(
+    source: str | Path = DEFAULT_WORKSPACE, *, workspace: str | Path = DEFAULT_WORKSPACE
+) -> Model:
+    """Load a workspace's newest model, a weights folder, or `models:/shapehd@champion`.
+
+    A `models:/` address is looked up in MLflow's configured registry, or else in `workspace`'s.
+    """
+    from shapehd.models.model import Model
+    from shapehd.workspace import Workspace
+
+    if str(source).startswith("models:/"):
+        from shapehd.flows.registry import load_registered
+
+        return load_registered(str(source), Workspace(workspace))
+    return Model.load(Path(source))

@@ -1,0 +1,67 @@
+"""The camera, in OpenCV's convention: +x right, +y down, +z forward.
+
+The centre of the pixel in row r and column c is at (c + 0.5, r + 0.5).
+"""
+
+import math
+
+import numpy as np
+from jaxtyping import Float
+
+IMAGE_SIZE = 256
+FOCAL_PX = 50 / math.hypot(36, 24) * math.hypot(IMAGE_SIZE, IMAGE_SIZE)
+"""The paper's 50 mm lens on the diagonal of 35 mm film: 418.4 pixels, or 34.02 degrees."""
+DISTANCE = 2.2
+
+
+def intrinsics(
+    height: int = IMAGE_SIZE, width: int = IMAGE_SIZE, focal_px: float = FOCAL_PX
+) -> Float[np.ndarray, "3 3"]:
+    return np.array([[focal_px, 0, width / 2], [0, focal_px, height / 2], [0, 0, 1]])
+
+
+def world_to_camera(azimuth: float, elevation: float) -> Float[np.ndarray, "4 4"]:
+    """Return the pose of an upright camera that looks at the origin. Angles are in degrees.
+
+    Azimuth 0 sees the object's front from -Z, and 90 sees it from +X. Elevation 90 is overhead.
+    """
+    turn, tilt = np.radians([azimuth, elevation])
+    forward = np.array([-np.sin(turn) * np.cos(tilt), -np.sin(tilt), np.cos(turn) * np.cos(tilt)])
+    right = np.array([-np.cos(turn), 0, -np.sin(turn)])
+    pose = np.eye(4)
+    pose[:3, :3] = right, np.cross(forward, right), forward
+    pose[2, 3] = DISTANCE
+    return pose
+
+
+def pixel_rays(
+    height: int, width: int, intrinsics: Float[np.ndarray, "3 3"]
+) -> Float[np.ndarray, "h w 3"]:
+    """Return the unit direction through the centre of each pixel, in the camera frame."""
+    rays = np.ones((height, width, 3), np.float32)
+    rays[..., 0] = (np.arange(width) + 0.5 - intrinsics[0, 2]) / intrinsics[0, 0]
+    rays[..., 1] = (np.arange(height)[:, None] + 0.5 - intrinsics[1, 2]) / intrinsics[1, 1]
+    return rays / np.linalg.norm(rays, axis=-1, keepdims=True)
+
+
+def unproject(
+    ray_depth: Float[np.ndarray, "h w"],
+    intrinsics: Float[np.ndarray, "3 3"],
+    world_to_camera: Float[np.ndarray, "4 4"],
+) -> Float[np.ndarray, "n 3"]:
+    """Return the world point seen at each pixel whose `ray_depth` is not 0, row by row."""
+    height, width = ray_depth.shape
+    seen = ray_depth > 0
+    points = pixel_rays(height, width, intrinsics)[seen] * ray_depth[seen, None]
+    return (points - world_to_camera[:3, 3]) @ world_to_camera[:3, :3]
+
+
+def map_directions(height: int) -> Float[np.ndarray, "h w 3"]:
+    """Return where each pixel of an environment map looks. The map is twice as wide as high.
+
+    As in Mitsuba, the top row is +Y, and the columns run from -Z through +X, +Z and -X.
+    """
+    down = (np.arange(height)[:, None] + 0.5) * np.pi / height
+    around = (np.arange(2 * height) + 0.5) * np.pi / height
+    parts = np.sin(down) * np.sin(around), np.cos(down), -np.sin(down) * np.cos(around)
+    return np.stack(np.broadcast_arrays(*parts), axis=-1)

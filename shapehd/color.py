@@ -1,0 +1,18 @@
+"""sRGB, as images store it, and linear light, as the renderer adds it up."""
+
+import numpy as np
+from jaxtyping import Float, UInt8
+
+_LEVELS = np.arange(256, dtype=np.float32) / 255
+_LINEAR = np.where(_LEVELS <= 0.04045, _LEVELS / 12.92, ((_LEVELS + 0.055) / 1.055) ** 2.4)
+
+
+def to_linear(srgb: UInt8[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
+    return _LINEAR.take(srgb)
+
+
+def to_srgb(linear: Float[np.ndarray, "*shape"]) -> UInt8[np.ndarray, "*shape"]:
+    """Encode linear light, clipping what is brighter than 1."""
+    light = np.clip(linear, 0, 1)
+    encoded = np.where(light <= 0.0031308, 12.92 * light, 1.055 * light ** (1 / 2.4) - 0.055)
+    return (encoded * 255 + 0.5).astype(np.uint8)

@@ -1,0 +1,202 @@
+"""Every setting, and the presets. Defaults are the `paper` preset's."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
+
+from shapehd.errors import ShapeHDError
+from shapehd.frames import GRID_SIZE, Axis
+
+Preset = Literal["demo", "cpu", "paper"]
+StageName = Literal["sketch", "shape", "prior", "finetune"]
+STAGES: tuple[StageName, ...] = get_args(StageName)
+
+Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
+TypedAxis = Annotated[Axis, BeforeValidator(lambda text: str(text).lower().removeprefix("+"))]
+Widths = Annotated[tuple[PositiveInt, ...], Field(min_length=2, max_length=5)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class SourceConfig(Section):
+    up: TypedAxis = "y"
+    """The up axis of the meshes in a plain folder. ShapeNet and ModelNet have their own."""
+    front: TypedAxis = "-z"
+    """The axis that they face."""
+    samples: int = Field(1000, ge=1, le=100_000)
+    """Built-in shapes to generate for each category, when no meshes are given."""
+    seconds: float = Field(900, gt=0, le=1e6)
+    """A shape that takes longer than this to read, render and voxelize is skipped."""
+
+    @model_validator(mode="after")
+    def _axes_differ(self) -> Self:
+        if self.up[-1] == self.front[-1]:
+            raise ValueError(f"up ({self.up}) and front ({self.front}) lie on the same axis")
+        return self
+
+
+class RenderConfig(Section):
+    views: int = Field(20, ge=1, le=1000)
+    """Views of each shape (ShapeHD, section 4.1)."""
+    samples: int = Field(16, ge=1, le=4096)
+    """Ours: light paths for each pixel."""
+    bounces: int = Field(3, ge=1, le=16)
+    """Ours: surfaces that a light path may touch. With 1 there is direct light only."""
+    hdri: Folder | None = None
+    """A folder of HDR environment maps. Without it the built-in skies are used."""
+    photos: Folder | None = None
+    """A folder of background photos. Without it the built-in backdrops are used."""
+
+
+class NetworkConfig(Section):
+    image_size: int = Field(256, ge=64, le=512, multiple_of=32)
+    """Side of the images and sketches that the networks see (section 3)."""
+    encoder_width: int = Field(64, ge=8, multiple_of=4)
+    """Channels of the ResNet encoders' first level. ResNet-18 has 64..."""
+    encoder_blocks: PositiveInt = 2
+    """...and two blocks at each of its four levels."""
+    code_size: PositiveInt = 200
+    """Length of the shape code (section 3)."""
+    decoder_widths: Widths = (512, 256, 128, 64, 32)
+    """Channels at 4^3, 8^3 and so on, as in the released code."""
+    critic_widths: Widths = (64, 64, 128, 256, 512)
+    """Channels down to 4^3, as in the released code."""
+
+    @property
+    def stride(self) -> int:
+        """Grid cells between the decoder's own outputs: 1 when it has all five widths."""
+        return GRID_SIZE // (4 << len(self.decoder_widths))
+
+    @model_validator(mode="after")
+    def _depths_agree(self) -> Self:
+        if len(self.decoder_widths) != len(self.critic_widths):
+            raise ValueError("decoder_widths and critic_widths must be equally long")
+        return self
+
+
+class StageConfig(Section):
+    steps: PositiveInt
+    """The paper gives epochs; the released code's epoch is 2,500 steps, or 1,000 in fine-tuning."""
+    batch: int = Field(4, ge=2)
+    learning_rate: PositiveFloat = 1e-3
+    """Adam's, as in the released code. Ours: it warms up, and falls to 0 at the end."""
+
+
+class ShapeConfig(StageConfig):
+    predicted_share: float = Field(0.5, ge=0, le=1)
+    """Ours: the part of each batch whose sketches come from the sketch network."""
+
+
+class PriorConfig(StageConfig):
+    penalty_weight: NonNegativeFloat = 10
+    """The paper's lambda (section 3.2)."""
+
+
+class FinetuneConfig(ShapeConfig):
+    naturalness_share: NonNegativeFloat = 1
+    """Size of the critic's gradient over the voxel loss's. The paper's alpha makes them equal."""
+
+
+class EvaluateConfig(Section):
+    views: PositiveInt = 20
+    """The most views of each validation and test shape to score."""
+
+
+class Config(Section):
+    preset: Preset = "paper"
+    meshes: Folder | None = None
+    """The folder of meshes. Without it the built-in samples are used."""
+    seed: NonNegativeInt = 0
+    workers: int | None = Field(None, ge=1, le=1024)
+    """Processes that render and voxelize. Without it there is one for each core."""
+    source: SourceConfig = SourceConfig()
+    render: RenderConfig = RenderConfig()
+    network: NetworkConfig = NetworkConfig()
+    sketch: StageConfig = StageConfig(steps=120 * 2500)
+    shape: ShapeConfig = ShapeConfig(steps=80 * 2500)
+    prior: PriorConfig = PriorConfig(steps=80 * 2500, learning_rate=1e-4)
+    finetune: FinetuneConfig = FinetuneConfig(steps=80 * 1000, learning_rate=1e-4)
+    evaluate: EvaluateConfig = EvaluateConfig()
+
+
+Settings = dict[str, Any]
+"""Changes to a preset, nested as in a TOML file."""
+
+PRESETS: Mapping[str, Settings] = {
+    "paper": {},
+    "cpu": {
+        "source": {"samples": 300},
+        "network": {
+            "image_size": 128,
+            "encoder_width": 24,
+            "encoder_blocks": 1,
+            "decoder_widths": [128, 64, 32, 8],
+            "critic_widths": [8, 16, 32, 64],
+        },
+        "sketch": {"steps": 4000, "batch": 16, "learning_rate": 3e-3},
+        "shape": {"steps": 3000, "batch": 16, "learning_rate": 2e-3},
+        "prior": {"steps": 500, "batch": 4, "learning_rate": 3e-4},
+        "finetune": {"steps": 300, "batch": 16, "learning_rate": 2e-4, "naturalness_share": 0.1},
+        "evaluate": {"views": 6},
+    },
+    "demo": {
+        "source": {"samples": 120},
+        "render": {"views": 9, "samples": 4},
+        "network": {
+            "image_size": 64,
+            "encoder_width": 16,
+            "encoder_blocks": 1,
+            "decoder_widths": [64, 32, 16],
+            "critic_widths": [8, 16, 32],
+        },
+        "sketch": {"steps": 700, "batch": 16, "learning_rate": 4e-3},
+        "shape": {"steps": 900, "batch": 16, "learning_rate": 3e-3},
+        "prior": {"steps": 100, "batch": 8, "learning_rate": 1e-3},
+        "finetune": {"steps": 60, "batch": 16, "learning_rate": 2e-4, "naturalness_share": 0.1},
+        "evaluate": {"views": 3},
+    },
+}
+
+
+def merge(*layers: Settings) -> Settings:
+    """Lay each of the settings over those before it. None leaves a value as it was."""
+    merged: Settings = {}
+    for layer in layers:
+        for name, value in layer.items():
+            if isinstance(value, dict):
+                below = merged.get(name)
+                merged[name] = merge(below if isinstance(below, dict) else {}, value)
+            elif value is not None:
+                merged[name] = value
+    return merged
+
+
+def make_config(settings: Settings) -> Config:
+    """Check `settings`, and fill in the rest from the preset that they name."""
+    preset = PRESETS.get(str(settings.get("preset")), {})
+    try:
+        return Config.model_validate(merge(Config().model_dump(), preset, settings))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        name = ".".join(map(str, fault["loc"]))
+        if fault["type"] == "extra_forbidden":
+            raise ShapeHDError(f"there is no setting named {name}") from error
+        reason = fault["msg"].removeprefix("Value error, ")
+        given = "" if isinstance(fault["input"], dict) else f" = {fault['input']!r}"
+        raise ShapeHDError(f"bad setting {name}{given}: {reason}") from error

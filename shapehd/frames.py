@@ -1,0 +1,38 @@
+"""The world frame and its grid.
+
+The world has +Y up, and an object faces -Z, centred on its bounding box, whose diagonal is 1.
+The grid is indexed [x, y, z] and covers [-0.5, 0.5]^3, so any rotation of an object fits.
+"""
+
+from typing import Literal
+
+import numpy as np
+from jaxtyping import Float
+
+from shapehd.errors import ShapeHDError
+
+GRID_SIZE = 128
+
+Axis = Literal["x", "y", "z", "-x", "-y", "-z"]
+
+
+def to_cells(points: Float[np.ndarray, "*n 3"]) -> Float[np.ndarray, "*n 3"]:
+    """Convert world points to grid coordinates, in which cell i spans i to i + 1."""
+    return (points + 0.5) * GRID_SIZE
+
+
+def to_world(
+    triangles: Float[np.ndarray, "n 3 3"], up: Axis, front: Axis
+) -> Float[np.ndarray, "n 3 3"]:
+    """Turn, centre and scale triangles whose own `up` and `front` axes are given."""
+    y, z = _unit(up), -_unit(front)
+    points = triangles.reshape(-1, 3) @ np.array([np.cross(y, z), y, z]).T
+    low, high = points.min(axis=0), points.max(axis=0)
+    diagonal = np.linalg.norm(high - low)
+    if not 0 < diagonal < np.inf:
+        raise ShapeHDError("its vertices are all in one place, or not finite")
+    return ((points - (low + high) / 2) / diagonal).reshape(-1, 3, 3).astype(np.float32)
+
+
+def _unit(axis: Axis) -> Float[np.ndarray, "3"]:
+    return np.eye(3)["xyz".index(axis[-1])] * (-1 if axis.startswith("-") else 1)

@@ -1,0 +1,46 @@
+"""Image files as users have them, and sheets of pictures."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import UInt8
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+from shapehd.errors import ShapeHDError
+
+PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
+
+Picture = UInt8[np.ndarray, "h w 3"]
+
+
+def open_image(path: str | Path) -> Image.Image:
+    """Decode an image file, turned as its EXIF data says."""
+    try:
+        with Image.open(path) as image:
+            return ImageOps.exif_transpose(image)
+    except (OSError, ValueError, Image.DecompressionBombError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise ShapeHDError(f"cannot read the image {path}: {reason}") from error
+
+
+def to_rgb(image: Image.Image) -> Image.Image:
+    """Return a copy in 8-bit RGB, without its transparency."""
+    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey rather than scale it.
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    return image.convert("RGBA" if image.has_transparency_data else "RGB").convert("RGB")
+
+
+def contact_sheet(rows: Sequence[Sequence[Picture]], titles: Sequence[str]) -> Image.Image:
+    """Lay pictures out in a table with a title over each column."""
+    side, heading = 192, 28
+    sheet = Image.new("RGB", (side * len(titles), heading + side * len(rows)), "white")
+    draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(15)
+    for column, title in enumerate(titles):
+        draw.text(((column + 0.5) * side, heading / 2), title, "#333", font, anchor="mm")
+    for row, pictures in enumerate(rows):
+        for column, picture in enumerate(pictures):
+            cell = ImageOps.contain(Image.fromarray(picture), (side - 4, side - 4))
+            left, top = (side - cell.width) // 2, (side - cell.height) // 2
+            sheet.paste(cell, (column * side + left, heading + row * side + top))
+    return sheet

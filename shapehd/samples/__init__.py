@@ -1,0 +1,1 @@
+"""Generated shapes, skies and backdrops, so that the whole pipeline runs with no download."""

@@ -1,0 +1,17 @@
+"""Ids and random numbers that follow from names, never from the order of work."""
+
+import hashlib
+import json
+
+import numpy as np
+
+
+def fingerprint(*values: object) -> str:
+    """Return 16 hex digits that identify the JSON-like `values`."""
+    text = json.dumps(values, sort_keys=True, default=str)
+    return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
+
+
+def random_for(*values: object) -> np.random.Generator:
+    """Return a generator that depends on `values` alone."""
+    return np.random.default_rng(int(fingerprint(*values), 16))

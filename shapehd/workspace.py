@@ -1,0 +1,83 @@
+"""The folder that holds all that a project writes, and the settings that it keeps."""
+
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import tomli_w
+from filelock import FileLock, Timeout
+
+from shapehd.config import Config, Settings, make_config, merge
+from shapehd.errors import ShapeHDError
+from shapehd.files import replacing
+
+
+class Workspace:
+    def __init__(self, root: str | Path) -> None:
+        self.root = Path(root).expanduser().resolve()
+        self.settings_file = self.root / "settings.toml"
+        self.samples = self.root / "samples"
+        self.dataset = self.root / "dataset"
+        self.checkpoints = self.root / "checkpoints"
+        self.weights = self.root / "weights"
+        self.reports = self.root / "reports"
+        self.mlflow_db = self.root / "mlflow.db"
+        self.mlflow_artifacts = self.root / "mlartifacts"
+        self.prefect = self.root / ".prefect"
+
+    def config(self, changes: Settings | None = None) -> Config:
+        """Return the kept settings with `changes` on top. Nothing is written."""
+        return make_config(self._settings(changes or {}))
+
+    def keep(self, changes: Settings) -> Config:
+        """Add `changes` to the kept settings, and return the result."""
+        settings = self._settings(changes)
+        config = make_config(settings)
+        # Only what was given is written, in its checked form: paths become absolute.
+        kept = config.model_dump(mode="json", include=_names(settings), exclude_none=True)
+        if config.meshes is None and "preset" not in merge(self._kept(), changes):
+            del kept["preset"]  # So that a first MESHES still brings its own default.
+        with replacing(self.settings_file) as partial:
+            partial.write_text(tomli_w.dumps(kept), encoding="utf-8")
+        return config
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other processes from writing here. The lock ends with this process."""
+        self.root.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.root / ".lock", timeout=0, is_singleton=True, thread_local=False)
+        try:
+            held = lock.acquire()
+        except Timeout:
+            raise ShapeHDError(f"another shapehd command is at work in {self.root}") from None
+        with held:
+            yield
+
+    def _kept(self) -> Settings:
+        return read_settings(self.settings_file) if self.settings_file.exists() else {}
+
+    def _settings(self, changes: Settings) -> Settings:
+        settings = merge(self._kept(), changes)
+        if "preset" not in settings:
+            settings["preset"] = _preset_for_meshes() if "meshes" in settings else "demo"
+        return settings
+
+
+def read_settings(path: Path) -> Settings:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise ShapeHDError(f"{path} is not a UTF-8 TOML file: {error}") from error
+
+
+def _names(settings: Settings) -> Settings:
+    return {
+        name: _names(value) if isinstance(value, dict) else True for name, value in settings.items()
+    }
+
+
+def _preset_for_meshes() -> str:
+    import torch
+
+    return "paper" if torch.cuda.is_available() else "cpu"
