@@ -1,0 +1,1 @@
+"""Mesh to views. The only importer of Mitsuba."""

@@ -1,0 +1,53 @@
+"""A mesh as the tracers take it, and what they give back."""
+
+import colorsys
+from dataclasses import dataclass
+
+import mitsuba as mi
+import numpy as np
+from jaxtyping import Float, Int
+
+from shapehd.mesh import Mesh, Texture
+
+
+@dataclass(frozen=True)
+class Traced:
+    """What is seen in each of a list of pixels."""
+
+    rgba: Float[np.ndarray, "n 4"]
+    """Linear light from the object, averaged over the whole pixel; and the share that it covers."""
+    ray_depth: Float[np.ndarray, "n"]
+    """Through the pixel's centre; 0 where that ray misses."""
+    face: Int[np.ndarray, "n"]
+    """The face that this ray meets, if it meets one."""
+
+
+def textures_of(mesh: Mesh, random: np.random.Generator) -> list[Texture]:
+    """Return the mesh's textures, with a random colour for each that it lacks."""
+    colors = random.uniform((0, 0, 0.25), (1, 0.8, 0.95), (len(mesh.textures), 3))
+    return [
+        (255 * np.array([[colorsys.hsv_to_rgb(*color)]])).astype(np.uint8)
+        if texture is None
+        else texture
+        for texture, color in zip(mesh.textures, colors, strict=True)
+    ]
+
+
+def mitsuba_mesh(
+    triangles: Float[np.ndarray, "n 3 3"],
+    uv: Float[np.ndarray, "n 3 2"] | None = None,
+    bsdf: "mi.BSDF | None" = None,
+) -> "mi.Mesh":
+    """Return a flat-shaded Mitsuba mesh whose faces are in the order given."""
+    properties = mi.Properties()
+    if bsdf is not None:
+        properties["bsdf"] = bsdf
+    count = len(triangles)
+    mesh = mi.Mesh("mesh", 3 * count, count, properties, has_vertex_texcoords=uv is not None)
+    buffers = mi.traverse(mesh)
+    buffers["vertex_positions"] = triangles.ravel()
+    buffers["faces"] = np.arange(3 * count, dtype=np.uint32)
+    if uv is not None:
+        buffers["vertex_texcoords"] = uv.ravel()
+    buffers.update()
+    return mesh

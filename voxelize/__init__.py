@@ -1,0 +1,1 @@
+"""Mesh to grid, grid to mesh, and grid files."""

@@ -1,0 +1,40 @@
+"""Grid to mesh."""
+
+import numpy as np
+from jaxtyping import Float, Int, Shaped
+from skimage.measure import marching_cubes
+
+
+def bounds(cells: Shaped[np.ndarray, "..."], margin: int = 0) -> tuple[slice, ...]:
+    """Return the box around the cells that are not 0, of which there must be one."""
+    box = []
+    for axis, size in enumerate(cells.shape):
+        found = np.flatnonzero(cells.any(axis=tuple(set(range(cells.ndim)) - {axis})))
+        box.append(slice(max(found[0] - margin, 0), min(found[-1] + 1 + margin, size)))
+        cells = cells[(slice(None),) * axis + (box[-1],)]
+    return tuple(box)
+
+
+def isosurface(
+    occupancy: Shaped[np.ndarray, "x y z"], level: float
+) -> tuple[Float[np.ndarray, "v 3"], Int[np.ndarray, "f 3"]]:
+    """Return the surface at `level`, facing outward, with cell i's centre at i.
+
+    It is open where the shape meets the grid's border, and empty where there is none.
+    """
+    inside = occupancy > level
+    if not inside.any() or inside.all():
+        return np.empty((0, 3), np.float32), np.empty((0, 3), np.int32)
+    box = bounds(inside, margin=1)
+    vertices, faces, _, _ = marching_cubes(
+        occupancy[box].astype(np.float32), level, gradient_direction="ascent"
+    )
+    return vertices + [side.start for side in box], faces
+
+
+def world_mesh(
+    occupancy: Shaped[np.ndarray, "s s s"], level: float
+) -> tuple[Float[np.ndarray, "v 3"], Int[np.ndarray, "f 3"]]:
+    """Return the closed surface at `level`, in the world frame."""
+    vertices, faces = isosurface(np.pad(occupancy, 1), level)
+    return (vertices - 0.5) / len(occupancy) - 0.5, faces
