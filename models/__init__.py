@@ -1,0 +1,1 @@
+"""Networks, losses, preprocessing, training and inference. It needs torch, and no server."""

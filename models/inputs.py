@@ -1,0 +1,85 @@
+"""Reading the photos, masks and depth maps that users bring, as files or as arrays."""
+
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Bool, Float
+from PIL import Image
+
+from shapehd.errors import ShapeHDError
+from shapehd.images import Picture, open_image, to_rgb
+
+Input = str | Path | np.ndarray | Image.Image
+
+
+def read_photo(photo: Input) -> tuple[Picture, Bool[np.ndarray, "h w"] | None]:
+    """Return a photo's colours and, if it is a cut-out, where it is opaque."""
+    image = _as_image(photo)
+    return np.asarray(to_rgb(image)), _opaque(image)
+
+
+def read_mask(mask: Input, like: np.ndarray) -> Bool[np.ndarray, "h w"]:
+    """Return where a mask is opaque, if it is a cut-out, or else where it is bright."""
+    is_array = isinstance(mask, np.ndarray) and mask.ndim == 2
+    image = None if is_array else _as_image(mask)
+    if image is None or (values := _opaque(image)) is None:
+        # Labels may be 0 and 1 as well as 0 and 255, and a palette's colours are only for show.
+        values = np.asarray(
+            image.convert("RGB") if image and image.mode == "RGBA" else image or mask
+        )
+        values = values.max(axis=2) if values.ndim == 3 else values
+        values = values > values.max() / 2
+    if values.shape != like.shape[:2]:
+        raise ShapeHDError(f"the mask is {_size(values)} pixels, but its image is {_size(like)}")
+    if not values.any():
+        raise ShapeHDError("the mask is empty: the object must be white on black")
+    return values
+
+
+def read_depth(depth: Input) -> Float[np.ndarray, "h w"]:
+    """Return a depth map in its own unit, with 0 wherever it has no positive, finite reading."""
+    if isinstance(depth, str | Path) and Path(depth).suffix.lower() == ".npy":
+        try:
+            values = np.load(depth, allow_pickle=False)
+        except (OSError, ValueError, EOFError) as error:
+            raise ShapeHDError(f"cannot read the depth map {depth}: {error}") from error
+    else:
+        values = np.asarray(open_image(depth) if isinstance(depth, str | Path) else depth)
+    if values.ndim == 3 and values.size and (values == values[..., :1]).all():
+        values = values[..., 0]
+    if values.ndim != 2 or values.dtype.kind not in "uif":
+        raise ShapeHDError(
+            f"a depth map has one number a pixel, but this is {values.dtype} of shape {values.shape}"
+        )
+    return np.where(np.isfinite(values) & (values > 0), values, 0).astype(np.float32)
+
+
+def _as_image(source: Input) -> Image.Image:
+    if isinstance(source, Image.Image):
+        return source
+    if not isinstance(source, np.ndarray):
+        return open_image(source)
+    if source.dtype.kind == "f" and source.size and source.min() >= 0 and source.max() <= 1:
+        source = (source * 255 + 0.5).astype(np.uint8)
+    if (
+        source.dtype != np.uint8
+        or source.shape[2:] not in ((), (3,), (4,))
+        or min(source.shape[:2], default=0) < 2
+        or source.ndim < 2
+    ):
+        raise ShapeHDError(
+            "an image array is (h, w), (h, w, 3) or (h, w, 4), of uint8 or of floats in 0..1, "
+            f"but this is {source.dtype} of shape {source.shape}"
+        )
+    return Image.fromarray(source)
+
+
+def _opaque(image: Image.Image) -> Bool[np.ndarray, "h w"] | None:
+    if not image.has_transparency_data:
+        return None
+    opaque = np.asarray(image.convert("RGBA").getchannel("A")) > 127
+    return None if opaque.all() else opaque
+
+
+def _size(image: np.ndarray) -> str:
+    return f"{image.shape[1]} x {image.shape[0]}"

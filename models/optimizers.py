@@ -1,0 +1,62 @@
+"""The optimizers that a stage can be given."""
+
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from shapehd.config import StageConfig
+
+
+def make_optimizer(
+    network: nn.Module, config: StageConfig, betas: tuple[float, float] = (0.9, 0.99)
+) -> torch.optim.Optimizer:
+    if config.optimizer == "muon":
+        return Muon(network, config.learning_rate, betas)
+    return torch.optim.Adam(network.parameters(), config.learning_rate, betas, fused=True)
+
+
+class Muon(torch.optim.Adam):
+    """Orthogonalised momentum (Jordan et al., 2024) for 2D convolutions, and Adam for the rest.
+
+    In runs of a few thousand steps it learns far more than Adam alone in the same time. Torch's own
+    Muon takes no convolutions, and works in bf16 even where that is emulated.
+    """
+
+    def __init__(self, network: nn.Module, rate: float, betas: tuple[float, float]) -> None:
+        super().__init__(network.parameters(), rate, betas, fused=True)
+        self.kernels = [
+            m.weight
+            for m in network.modules()
+            if isinstance(m, nn.Conv2d | nn.ConvTranspose2d) and m.bias is None
+        ]
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> None:
+        rate, (decay, _) = self.param_groups[0]["lr"], self.param_groups[0]["betas"]
+        for kernel in self.kernels:
+            assert kernel.grad is not None
+            if not (state := self.state[kernel]):
+                # Adam wants a step count in every state that it loads.
+                state.update(step=torch.tensor(0.0), momentum=torch.zeros_like(kernel))
+            direction = kernel.grad.lerp(state["momentum"].lerp_(kernel.grad, 1 - decay), decay)
+            rows = direction.movedim(1, -1)  # Channels last, as in memory.
+            update = orthogonalise(rows.flatten(1))
+            # This scale gives updates the size of Adam's, so that one learning rate serves both.
+            scale = 0.2 * max(update.shape) ** 0.5
+            kernel.sub_(update.reshape(rows.shape).movedim(-1, 1), alpha=rate * scale)
+            kernel.grad = None  # Adam passes over what has no gradient.
+        super().step()
+
+
+def orthogonalise(matrix: Float[Tensor, "m n"]) -> Float[Tensor, "m n"]:
+    """Bring a matrix's singular values near 1 with Newton-Schulz steps, keeping its directions."""
+    if len(matrix) > matrix.shape[1]:
+        return orthogonalise(matrix.T).T
+    matrix = matrix / matrix.norm().clamp(min=1e-20)
+    for _ in range(4):
+        gram = matrix @ matrix.T
+        polynomial = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+        matrix = torch.addmm(matrix, polynomial, matrix, beta=3.4445)
+    return matrix

@@ -1,0 +1,145 @@
+"""From images and depth maps to the networks' inputs, for training and inference alike.
+
+The networks see a square `Crop` around the object. A sketch has five channels: relief, the three
+parts of the normal, and the silhouette, by which the other four are multiplied. Relief is z_depth
+less its mean, over the crop's width at that mean, so it has no unit and knows no distance.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float
+from PIL import Image
+from torch import Tensor
+from torch.nn import functional
+
+from shapehd.images import Picture
+from shapehd.voxelize.surface import bounds
+
+DepthKind = Literal["z", "ray"]
+
+_MARGIN = 1.15
+_RELIEF_GAIN = 4.0
+"""Brings relief to about the size of a normal's parts."""
+
+
+@dataclass(frozen=True)
+class Crop:
+    """A square of whole pixels, which may reach outside the image."""
+
+    left: int
+    top: int
+    side: int
+
+    @classmethod
+    def centred(cls, x: float, y: float, side: float) -> Self:
+        side = max(round(side), 1)
+        return cls(round(x - side / 2), round(y - side / 2), side)
+
+    @classmethod
+    def whole(cls, height: int, width: int) -> Self:
+        return cls.centred(width / 2, height / 2, max(height, width))
+
+    @classmethod
+    def around(cls, mask: Bool[np.ndarray, "h w"]) -> Self:
+        """Frame the object. Where a view shows none of it, frame the image."""
+        if not mask.any():
+            return cls.whole(*mask.shape)
+        rows, columns = bounds(mask)
+        extent = max(rows.stop - rows.start, columns.stop - columns.start)
+        x, y = (columns.start + columns.stop) / 2, (rows.start + rows.stop) / 2
+        return cls.centred(x, y, _MARGIN * extent)
+
+    def within(self, outer: "Crop", size: int) -> "Crop":
+        """Take a crop of `outer`'s `size` x `size` picture back to the image's own pixels."""
+        scale, half = outer.side / size, self.side / 2
+        x, y = outer.left + scale * (self.left + half), outer.top + scale * (self.top + half)
+        return Crop.centred(x, y, scale * self.side)
+
+
+def image_input(rgb: Picture, crop: Crop, size: int) -> Float[Tensor, "3 s s"]:
+    """Return the crop in -1..1. Outside the image it has the colour of the image's border."""
+    height, width = rgb.shape[:2]
+    inside = rgb[max(crop.top, 0) : crop.top + crop.side, max(crop.left, 0) : crop.left + crop.side]
+    square = Image.fromarray(inside)
+    if square.size != (crop.side, crop.side):
+        border = np.concatenate([rgb[0], rgb[height - 1], rgb[:, 0], rgb[:, width - 1]])
+        fill = tuple(np.median(border, axis=0).astype(int).tolist())
+        square, part = Image.new("RGB", (crop.side, crop.side), fill), square
+        square.paste(part, (max(-crop.left, 0), max(-crop.top, 0)))
+    small = np.asarray(square.resize((size, size), Image.Resampling.BILINEAR), np.float32)
+    return torch.from_numpy(small / 127.5 - 1).permute(2, 0, 1)
+
+
+def depth_input(
+    depth: Float[np.ndarray, "h w"],
+    kind: DepthKind,
+    focal_px: float,
+    crop: Crop,
+    size: int,
+    normal: Float[np.ndarray, "h w 3"] | None = None,
+) -> Float[Tensor, "5 s s"]:
+    """Return the sketch of a depth map that is 0 off the object.
+
+    With no `normal` they come from the depth, as a scanner's do (section 4.1).
+    """
+    height, width = depth.shape
+    rows = slice(max(crop.top, 0), min(crop.top + crop.side, height))
+    columns = slice(max(crop.left, 0), min(crop.left + crop.side, width))
+    if not (seen := depth[rows, columns] > 0).any():
+        return torch.zeros(5, size, size)
+    # From here on, only the object's own box is worked on.
+    rows, columns = (
+        slice(outer.start + inner.start, outer.start + inner.stop)
+        for outer, inner in zip((rows, columns), bounds(seen), strict=True)
+    )
+    right = ((np.r_[columns] + 0.5 - width / 2) / focal_px).astype(np.float32)
+    down = ((np.r_[rows] + 0.5 - height / 2) / focal_px).astype(np.float32)[:, None]
+    z_depth = depth[rows, columns].astype(np.float32)
+    if kind == "ray":
+        z_depth /= np.sqrt(1 + right**2 + down**2)
+    seen = z_depth > 0
+    z_depth /= z_depth.sum(dtype=np.float64) / np.count_nonzero(seen)
+
+    sketch = np.zeros((5, crop.side, crop.side), np.float32)
+    box = sketch[:, rows.start - crop.top :, columns.start - crop.left :]
+    box = box[:, : len(down), : len(right)]
+    box[0] = (z_depth - seen) * (_RELIEF_GAIN * focal_px / crop.side)
+    if normal is None:
+        box[1:4] = _normals(z_depth, right, down, focal_px)
+    else:
+        box[1:4] = normal[rows, columns].transpose(2, 0, 1)
+    box[4] = seen
+    maps = torch.from_numpy(sketch)[None]
+    return functional.interpolate(maps, (size, size), mode="bilinear", antialias=True)[0]
+
+
+def _normals(
+    z_depth: Float[np.ndarray, "h w"],
+    right: Float[np.ndarray, "w"],
+    down: Float[np.ndarray, "h 1"],
+    focal_px: float,
+) -> Float[np.ndarray, "3 h w"]:
+    """Return unit normals toward the camera, given each pixel's ray as (right, down, 1)."""
+    x, y = _slope(z_depth.T).T * focal_px, _slope(z_depth) * focal_px
+    z = -(z_depth + right * x + down * y)
+    return np.stack([x, y, z]) * ((z_depth > 0) / (np.sqrt(x * x + y * y + z * z) + 1e-12))
+
+
+def _slope(z_depth: Float[np.ndarray, "h w"]) -> Float[np.ndarray, "h w"]:
+    """Return the change from row to row, taken on the gentler side so as not to cross an edge."""
+    steps = np.full_like(z_depth, np.inf, shape=(len(z_depth) + 1, z_depth.shape[1]))
+    np.subtract(z_depth[1:], z_depth[:-1], out=steps[1:-1], where=z_depth[1:] * z_depth[:-1] > 0)
+    sizes = np.abs(steps)
+    gentler = np.where(sizes[1:] < sizes[:-1], steps[1:], steps[:-1])
+    gentler[gentler == np.inf] = 0
+    return gentler
+
+
+def mirrored(sketch: Float[np.ndarray, "5 s s"]) -> Float[np.ndarray, "5 s s"]:
+    """Return the sketch of the mirrored scene."""
+    flipped = sketch[..., ::-1].copy()
+    flipped[1] = -flipped[1]
+    return flipped

@@ -1,0 +1,77 @@
+"""A predicted shape, and the files that it can be saved as."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float
+
+from shapehd.errors import ShapeHDError
+from shapehd.files import replacing
+from shapehd.images import Picture, contact_sheet
+from shapehd.voxelize.binvox import write_binvox
+from shapehd.voxelize.picture import draw_grid
+from shapehd.voxelize.surface import world_mesh
+
+SUFFIXES = (".glb", ".obj", ".ply", ".stl", ".binvox", ".npz", ".png")
+SKETCH_TITLES = ("depth", "normals", "silhouette")
+
+
+@dataclass(frozen=True)
+class Shape:
+    occupancy: Float[np.ndarray, "128 128 128"] = field(repr=False)
+    """The probability that each cell of the grid is inside the object."""
+    level: float
+    """The occupancy at which the model's surfaces are drawn."""
+    sketch: Float[np.ndarray, "5 s s"] = field(repr=False)
+    """What the shape network saw, laid out as in `preprocess`."""
+    photo: Picture | None = field(repr=False)
+
+    @property
+    def silhouette(self) -> np.ndarray:
+        return self.sketch[4] > 0.5
+
+    @property
+    def surface_level(self) -> float:
+        """`level`, or lower if the model is so unsure of this shape that little would be left."""
+        return min(self.level, 0.6 * float(self.occupancy.max()))
+
+    def save(self, path: str | Path) -> None:
+        """Write a mesh in the world frame, a grid or a picture, as the file's suffix says."""
+        suffix = check_suffix(Path(path))
+        with replacing(Path(path)) as partial:
+            if suffix == ".npz":
+                with partial.open("wb") as file:
+                    np.savez_compressed(file, occupancy=self.occupancy, level=self.surface_level)
+            elif suffix == ".binvox":
+                write_binvox(partial, self.occupancy > self.surface_level)
+            elif suffix == ".png":
+                columns = {} if self.photo is None else {"input": self.photo}
+                columns |= zip(SKETCH_TITLES, draw_sketch(self.sketch), strict=True)
+                for side, azimuth in {"front": 40, "side": 90, "back": 220}.items():
+                    columns[side] = draw_grid(self.occupancy, self.surface_level, azimuth)
+                contact_sheet([list(columns.values())], list(columns)).save(partial)
+            else:
+                import trimesh  # A host that only trains need not have it.
+
+                mesh = trimesh.Trimesh(
+                    *world_mesh(self.occupancy, self.surface_level), process=False
+                )
+                mesh.export(partial, suffix[1:])
+
+
+def check_suffix(path: Path) -> str:
+    if (suffix := path.suffix.lower()) not in SUFFIXES:
+        raise ShapeHDError(f"cannot save {path}: its name must end in one of {' '.join(SUFFIXES)}")
+    return suffix
+
+
+def draw_sketch(sketch: Float[np.ndarray, "5 s s"]) -> list[Picture]:
+    """Return pictures of the depth (near is bright), the normals and the silhouette, on white."""
+    silhouette = sketch[4:]
+    relief = 0.45 * silhouette - 0.3 * sketch[:1]
+    normals = (silhouette + sketch[1:4] * np.reshape([1, -1, -1], (3, 1, 1))) / 2
+    layers = (
+        np.broadcast_to(layer + 1 - silhouette, normals.shape) for layer in (relief, normals, 0)
+    )
+    return [(255 * layer.clip(0, 1)).astype(np.uint8).transpose(1, 2, 0) for layer in layers]
