@@ -6,7 +6,7 @@ from typing import Any
 
 import mitsuba as mi
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Int
 
 from shapehd.camera import FOCAL_PX, IMAGE_SIZE, intrinsics, pixel_rays
 from shapehd.color import to_linear
@@ -24,7 +24,7 @@ def trace(
     config: RenderConfig,
 ) -> Traced:
     """Trace `pixels`, which are flat indices into an array of (shot, row, column)."""
-    scene = StockScene(mesh, textures)
+    shapes = stock_shapes(mesh, textures)
     merged = mi.load_dict({"type": "scene", "mesh": mitsuba_mesh(mesh.triangles)})
     integrator = mi.load_dict(path_integrator(config.bounces))
     directions = pixel_rays(IMAGE_SIZE, IMAGE_SIZE, intrinsics())
@@ -33,9 +33,16 @@ def trace(
     for index, shot in enumerate(shots):
         rows, columns = all_rows[shot_of == index], all_columns[shot_of == index]
         top, left = int(rows.min()), int(columns.min())
-        window = (left, top, int(columns.max()) + 1 - left, int(rows.max()) + 1 - top)
-        image = scene.render(shot, integrator, config.samples, window)
-        rgba.append(image[rows - top, columns - left])
+        scene = stock_scene(
+            shapes,
+            shot,
+            crop_offset_x=left,
+            crop_offset_y=top,
+            crop_width=int(columns.max()) + 1 - left,
+            crop_height=int(rows.max()) + 1 - top,
+        )
+        image = mi.render(scene, integrator=integrator, spp=config.samples, seed=shot.seed)
+        rgba.append(np.array(image)[rows - top, columns - left])
 
         to_world = np.linalg.inv(shot.world_to_camera)
         eye = mi.Point3f(*to_world[:3, 3])
@@ -50,64 +57,45 @@ def path_integrator(bounces: int) -> dict[str, Any]:
     return {"type": "path", "max_depth": bounces + 1, "hide_emitters": True}
 
 
-class StockScene:
-    """An ordinary Mitsuba scene: a shape for each pair of materials, under an environment map."""
+def stock_shapes(mesh: Mesh, textures: Sequence[Texture]) -> dict[str, "mi.Mesh"]:
+    """Return an ordinary Mitsuba shape for each pair of materials."""
+    materials = [mi.load_dict(_matte(texture)) for texture in textures]
+    shapes = {}
+    for front, back in np.unique(mesh.sides, axis=0):
+        sides = {"type": "twosided", "front": materials[front]}
+        if back != front:
+            sides["back"] = materials[back]
+        faces = (mesh.sides == (front, back)).all(axis=1)
+        shape = mitsuba_mesh(mesh.triangles[faces], mesh.uv[faces], mi.load_dict(sides))
+        shapes[f"shape_{front}_{back}"] = shape
+    return shapes
 
-    def __init__(self, mesh: Mesh, textures: Sequence[Texture]) -> None:
-        materials = [mi.load_dict(_matte(texture)) for texture in textures]
-        shapes = {}
-        for front, back in np.unique(mesh.sides, axis=0):
-            sides = {"front": materials[front]} | (
-                {} if front == back else {"back": materials[back]}
-            )
-            faces = (mesh.sides == (front, back)).all(axis=1)
-            shapes[f"shape_{front}_{back}"] = mitsuba_mesh(
-                mesh.triangles[faces], mesh.uv[faces], mi.load_dict({"type": "twosided", **sides})
-            )
-        self._shapes = shapes
 
-    def render(
-        self,
-        shot: Shot,
-        integrator: "mi.Integrator",
-        samples: int,
-        window: tuple[int, int, int, int] = (0, 0, IMAGE_SIZE, IMAGE_SIZE),
-    ) -> Float[np.ndarray, "h w channels"]:
-        """Return RGBA, and any further outputs of `integrator`, in (left, top, width, height)."""
-        light_to_world = np.eye(4)
-        light_to_world[:3, :3] = shot.world_to_light.T
-        sky = {
-            "type": "envmap",
-            "bitmap": mi.Bitmap(shot.light.radiance),
-            "to_world": mi.ScalarTransform4f(light_to_world),
-        }
-        scene = mi.load_dict({"type": "scene", "sky": sky, **self._shapes})
-        crop = dict(zip(("offset_x", "offset_y", "width", "height"), window, strict=True))
-        sensor = {
-            "type": "perspective",
-            "fov": math.degrees(2 * math.atan(IMAGE_SIZE / 2 / FOCAL_PX)),
-            # Mitsuba's camera has +x to the left and +y up.
-            "to_world": mi.ScalarTransform4f(
-                np.linalg.inv(shot.world_to_camera) @ np.diag([-1, -1, 1, 1])
-            ),
-            "film": {
-                "type": "hdrfilm",
-                "width": IMAGE_SIZE,
-                "height": IMAGE_SIZE,
-                "pixel_format": "rgba",
-                "rfilter": {"type": "box"},
-                **{f"crop_{name}": value for name, value in crop.items()},
-            },
-        }
-        return np.array(
-            mi.render(
-                scene,
-                sensor=mi.load_dict(sensor),
-                integrator=integrator,
-                spp=samples,
-                seed=shot.seed,
-            )
-        )
+def stock_scene(shapes: dict[str, "mi.Mesh"], shot: Shot, **crop: int) -> "mi.Scene":
+    """Return a shot's scene. It renders RGBA, within the film's `crop_` settings if given."""
+    light_to_world = np.eye(4)
+    light_to_world[:3, :3] = shot.world_to_light.T
+    sky = {
+        "type": "envmap",
+        "bitmap": mi.Bitmap(shot.light.radiance),
+        "to_world": mi.ScalarTransform4f(light_to_world),
+    }
+    # Mitsuba's camera has +x to the left and +y up.
+    camera_to_world = np.linalg.inv(shot.world_to_camera) @ np.diag([-1, -1, 1, 1])
+    sensor = {
+        "type": "perspective",
+        "fov": math.degrees(2 * math.atan(IMAGE_SIZE / 2 / FOCAL_PX)),
+        "to_world": mi.ScalarTransform4f(camera_to_world),
+        "film": {
+            "type": "hdrfilm",
+            "width": IMAGE_SIZE,
+            "height": IMAGE_SIZE,
+            "pixel_format": "rgba",
+            "rfilter": {"type": "box"},
+            **crop,
+        },
+    }
+    return mi.load_dict({"type": "scene", "sky": sky, "sensor": sensor, **shapes})
 
 
 def _matte(texture: Texture) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Every setting, and the presets. Defaults are the `paper` preset's."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -94,13 +94,19 @@ class StageConfig(Section):
     steps: PositiveInt
     """The paper gives epochs; the released code's epoch is 2,500 steps, or 1,000 in fine-tuning."""
     batch: int = Field(4, ge=2)
+    optimizer: Literal["adam", "muon"] = "adam"
+    """Adam, as in the released code. Ours: Muon, which gets further in a short run."""
     learning_rate: PositiveFloat = 1e-3
-    """Adam's, as in the released code. Ours: it warms up, and falls to 0 at the end."""
+    """As in the released code. Ours: it warms up, and falls to 0 at the end."""
+    crops: PositiveInt = 100
+    """Ours: different crops of each view. With few, each is prepared once and kept in memory."""
 
 
 class ShapeConfig(StageConfig):
     predicted_share: float = Field(0.5, ge=0, le=1)
     """Ours: the part of each batch whose sketches come from the sketch network."""
+    balance: float = Field(0, ge=0, le=1)
+    """0 is the paper's loss, which bulky shapes dominate. Ours: toward 1, thin ones count too."""
 
 
 class PriorConfig(StageConfig):
@@ -138,39 +144,52 @@ class Config(Section):
 Settings = dict[str, Any]
 """Changes to a preset, nested as in a TOML file."""
 
-PRESETS: Mapping[str, Settings] = {
-    "paper": {},
-    "cpu": {
-        "source": {"samples": 300},
-        "network": {
-            "image_size": 128,
-            "encoder_width": 24,
-            "encoder_blocks": 1,
-            "decoder_widths": [128, 64, 32, 8],
-            "critic_widths": [8, 16, 32, 64],
+_SHORT_RUN: Settings = {
+    "sketch": {"batch": 16, "optimizer": "muon", "learning_rate": 4e-3},
+    "shape": {"batch": 16, "optimizer": "muon", "learning_rate": 3e-3, "balance": 0.7},
+    "prior": {"batch": 8, "learning_rate": 1e-3},
+    "finetune": {"batch": 16, "learning_rate": 1e-4, "balance": 0.7, "naturalness_share": 0.1},
+}
+
+PRESETS: Mapping[str, Sequence[Settings]] = {
+    "paper": [],
+    "cpu": [
+        _SHORT_RUN,
+        {
+            "source": {"samples": 300},
+            "network": {
+                "image_size": 128,
+                "encoder_width": 24,
+                "encoder_blocks": 1,
+                "decoder_widths": [64, 32, 16, 8],
+                "critic_widths": [8, 16, 32, 64],
+            },
+            "sketch": {"steps": 5000},
+            "shape": {"steps": 4000},
+            "prior": {"steps": 400},
+            "finetune": {"steps": 200},
+            "evaluate": {"views": 6},
         },
-        "sketch": {"steps": 4000, "batch": 16, "learning_rate": 3e-3},
-        "shape": {"steps": 3000, "batch": 16, "learning_rate": 2e-3},
-        "prior": {"steps": 500, "batch": 4, "learning_rate": 3e-4},
-        "finetune": {"steps": 300, "batch": 16, "learning_rate": 2e-4, "naturalness_share": 0.1},
-        "evaluate": {"views": 6},
-    },
-    "demo": {
-        "source": {"samples": 120},
-        "render": {"views": 9, "samples": 4},
-        "network": {
-            "image_size": 64,
-            "encoder_width": 16,
-            "encoder_blocks": 1,
-            "decoder_widths": [64, 32, 16],
-            "critic_widths": [8, 16, 32],
+    ],
+    "demo": [
+        _SHORT_RUN,
+        {
+            "source": {"samples": 120},
+            "render": {"views": 12, "samples": 4},
+            "network": {
+                "image_size": 64,
+                "encoder_width": 16,
+                "encoder_blocks": 1,
+                "decoder_widths": [32, 16, 8],
+                "critic_widths": [8, 16, 32],
+            },
+            "sketch": {"steps": 900, "crops": 1},
+            "shape": {"steps": 1400, "crops": 1},
+            "prior": {"steps": 100},
+            "finetune": {"steps": 50},
+            "evaluate": {"views": 6},
         },
-        "sketch": {"steps": 700, "batch": 16, "learning_rate": 4e-3},
-        "shape": {"steps": 900, "batch": 16, "learning_rate": 3e-3},
-        "prior": {"steps": 100, "batch": 8, "learning_rate": 1e-3},
-        "finetune": {"steps": 60, "batch": 16, "learning_rate": 2e-4, "naturalness_share": 0.1},
-        "evaluate": {"views": 3},
-    },
+    ],
 }
 
 
@@ -189,9 +208,9 @@ def merge(*layers: Settings) -> Settings:
 
 def make_config(settings: Settings) -> Config:
     """Check `settings`, and fill in the rest from the preset that they name."""
-    preset = PRESETS.get(str(settings.get("preset")), {})
+    preset = PRESETS.get(str(settings.get("preset")), [])
     try:
-        return Config.model_validate(merge(Config().model_dump(), preset, settings))
+        return Config.model_validate(merge(Config().model_dump(), *preset, settings))
     except ValidationError as error:
         fault = error.errors()[0]
         name = ".".join(map(str, fault["loc"]))

@@ -1,0 +1,115 @@
+"""The command line's grammar. It imports little, so that `--help` is instant."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from shapehd import DEFAULT_WORKSPACE
+from shapehd.errors import ShapeHDError
+
+_FLOWS = {
+    "run": "every flow in order; with no MESHES, on built-in sample shapes",
+    "dataset": "render and voxelize",
+    "render": "render each mesh's views",
+    "voxelize": "turn each mesh into a solid 128^3 grid",
+    "train": "train one stage, or all four in order",
+    "evaluate": "score the newest model, report on it and register it",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    arguments = _parser().parse_args(argv)
+    try:
+        from shapehd.flows import commands
+
+        commands.run(arguments)
+    except (ShapeHDError, OSError) as error:
+        sys.exit(f"shapehd: {error}")
+    except KeyboardInterrupt:
+        print("\nshapehd: stopped. The same command goes on from here.", file=sys.stderr)
+        sys.exit(130)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="shapehd", description="One photo or depth map in, a detailed 3D shape out."
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def add_command(name: str, purpose: str) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=purpose, description=purpose.capitalize() + ".")
+        command.add_argument(
+            "-w",
+            "--workspace",
+            type=Path,
+            default=DEFAULT_WORKSPACE,
+            metavar="DIR",
+            help="the folder for all that a project writes (default: %(default)s)",
+        )
+        return command
+
+    for name, purpose in _FLOWS.items():
+        _add_flow_options(add_command(name, purpose), name)
+    _add_reconstruct_options(add_command("reconstruct", "turn photos or depth maps into shapes"))
+    return parser
+
+
+def _add_flow_options(command: argparse.ArgumentParser, name: str) -> None:
+    def setting(flag: str, path: str, metavar: str, purpose: str) -> None:
+        command.add_argument(flag, dest=f"setting:{path}", metavar=metavar, help=purpose)
+
+    if name == "train":
+        stages = ("sketch", "shape", "prior", "finetune")
+        command.add_argument("stage", nargs="?", choices=stages, help="default: all, in order")
+    if name in ("run", "evaluate"):
+        command.add_argument("--json", action="store_true", help="print the summary rows as JSON")
+    if name not in ("train", "evaluate"):
+        command.add_argument(
+            "setting:meshes",
+            nargs="?",
+            metavar="MESHES",
+            help="a ShapeNet or ModelNet root, or a folder whose first level names the category "
+            "(default: the workspace's, or else the built-in samples)",
+        )
+        setting("--up", "source.up", "AXIS", "a plain folder's up axis (default: y)")
+        setting("--front", "source.front", "AXIS", "the axis it faces (default: --front=-z)")
+        setting("--workers", "workers", "N", "processes (default: one for each core)")
+    if name in ("run", "dataset", "render"):
+        setting("--views", "render.views", "N", "views of each shape")
+        setting("--hdri", "render.hdri", "DIR", "HDR environment maps (default: built-in skies)")
+        setting("--photos", "render.photos", "DIR", "background photos (default: built-in ones)")
+    if name not in ("voxelize", "evaluate"):
+        setting("--seed", "seed", "N", "for views and training (default: 0)")
+    setting(
+        "--preset",
+        "preset",
+        "NAME",
+        "demo (minutes), cpu (about an hour) or paper; "
+        "the default is demo on the samples, and on MESHES cpu, or paper with a GPU",
+    )
+    command.add_argument("--config", type=Path, metavar="FILE", help="a TOML file of settings")
+    command.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="any one setting, such as shape.steps=5000; the workspace keeps all that it is given",
+    )
+
+
+def _add_reconstruct_options(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("files", nargs="+", type=Path, metavar="FILE", help="a photo, or with --depth a depth map")
+    add(
+        "--out",
+        type=Path,
+        default=Path(),
+        help="a .glb .obj .ply .stl .binvox .npz or .png file, "
+        "or a folder for one .glb each (default: this folder)",
+    )
+    add("--mask", type=Path, metavar="FILE", help="an image that is white on the object")
+    add("--depth", action="store_true", help="the files are depth maps: 16-bit PNG or .npy")
+    add("--depth-kind", choices=("z", "ray"), help="z, as scanners give (default), or ray")
+    add("--focal", type=float, metavar="PIXELS", help="the depth camera's focal length")
+    add("--model", metavar="URI", help="a weights folder or a models:/ address (default: newest)")

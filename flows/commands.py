@@ -1,0 +1,182 @@
+"""What each command does, and what it prints."""
+
+import json
+import os
+import shlex
+import shutil
+import sys
+import sysconfig
+from argparse import Namespace
+from contextlib import redirect_stdout
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from shapehd import DEFAULT_WORKSPACE, load_model, open_dataset
+from shapehd.config import Settings, merge
+from shapehd.errors import ShapeHDError
+from shapehd.progress import say
+from shapehd.workspace import Workspace, read_settings
+
+if TYPE_CHECKING:
+    from shapehd.flows.evaluate import Evaluation
+
+_FLOW_OF = {
+    "run": ("pipeline", "pipeline"),
+    "dataset": ("dataset", "dataset"),
+    "render": ("dataset", "render"),
+    "voxelize": ("dataset", "voxelize"),
+    "train": ("train", "train"),
+    "evaluate": ("evaluate", "evaluate"),
+}
+"""Each command's module and flow."""
+
+
+def run(arguments: Namespace) -> None:
+    # The libraries' own chatter, and their tracebacks of errors that the command reports itself.
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
+    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+    if arguments.command == "reconstruct":
+        _reconstruct(arguments)
+        return
+
+    workspace = Workspace(arguments.workspace)
+    result = _run_flow(arguments, workspace)
+    if getattr(arguments, "json", False):
+        print(json.dumps(result.summary, indent=2))
+    elif arguments.command in ("run", "evaluate"):
+        _print_evaluation(result, arguments.workspace)
+    elif arguments.command == "train":
+        print(f"The weights are in {_short(workspace.checkpoints)}.")
+        if arguments.stage in (None, "finetune"):
+            print(f"Next: {_command(arguments.workspace, 'evaluate')}")
+    else:
+        from shapehd.flows.dataset import describe
+
+        print(describe(result))
+        print(f"Pictures: {_short(workspace.reports / 'dataset.png')}")
+
+
+def _run_flow(arguments: Namespace, workspace: Workspace) -> Any:
+    from shapehd.flows.server import prefect_server
+
+    # What can be refused is refused before any server starts.
+    settings = _settings(arguments)
+    config = workspace.config(settings)
+    module, name = _FLOW_OF[arguments.command]
+    if name in ("train", "evaluate"):
+        open_dataset(workspace.root)
+    else:
+        for folder in (config.meshes, config.render.hdri, config.render.photos):
+            if folder and not folder.is_dir():
+                raise ShapeHDError(f"{folder} is not a folder")
+
+    with workspace.locked(), prefect_server(workspace) as wait, redirect_stdout(sys.stderr):
+        say(f"Starting Prefect and MLflow for {_short(workspace.root)}")
+        from shapehd.flows.tracking import experiment_id
+
+        flow = getattr(import_module(f"shapehd.flows.{module}"), name)
+        experiment_id(workspace)  # A new store's tables are made while the server starts.
+        wait()
+        stage = {"stage": arguments.stage} if name == "train" else {}
+        return flow(workspace=workspace.root, settings=settings, **stage)
+
+
+def _settings(arguments: Namespace) -> Settings:
+    """Gather the settings given. A flag counts for more than `--set`, and that than `--config`."""
+    layers = [read_settings(arguments.config)] if arguments.config else []
+    for assignment in arguments.set:
+        path, equals, text = (part.strip() for part in assignment.partition("="))
+        if not equals:
+            raise ShapeHDError(f"--set takes NAME=VALUE, not {assignment!r}")
+        layers.append(
+            _nested(path, text.strip("[]").split(",") if path.endswith("widths") else text)
+        )
+    for name, value in vars(arguments).items():
+        if name.startswith("setting:") and value is not None:
+            layers.append(_nested(name.removeprefix("setting:"), value))
+    return merge(*layers)
+
+
+def _nested(path: str, value: object) -> Settings:
+    name, _, rest = path.partition(".")
+    return {name: _nested(rest, value) if rest else value}
+
+
+def _print_evaluation(evaluation: "Evaluation", workspace: Path) -> None:
+    from shapehd.evaluation.report import EXAMPLE, GALLERY, score_table
+
+    rank = (
+        "the champion"
+        if evaluation.champion == evaluation.version
+        else f"version {evaluation.champion} stays the champion"
+    )
+    store = f"sqlite:///{_short(Workspace(workspace).mlflow_db)}"
+    curves = shlex.join([_program("mlflow"), "ui", "--backend-store-uri", store])
+    if os.environ.get("MLFLOW_TRACKING_URI"):
+        curves = "at MLFLOW_TRACKING_URI"  # Not spelled out: it may hold a password.
+    example = _short(evaluation.report / EXAMPLE)
+    print(
+        f"\n{score_table(evaluation.summary)}\n\n"
+        f"Model:    version {evaluation.version} of shapehd ({rank})\n"
+        f"Pictures: {_short(evaluation.report / GALLERY)}\n"
+        f"Curves:   {curves}\n"
+        f"Next:     {_command(workspace, 'reconstruct', example, '--out', 'shape.glb')}"
+    )
+
+
+def _reconstruct(arguments: Namespace) -> None:
+    from shapehd.models.shape import check_suffix
+
+    files: list[Path] = arguments.files
+    out: Path = arguments.out
+    if out.is_dir() or not out.suffix:
+        targets = [out / f"{file.stem}.glb" for file in files]
+    else:
+        check_suffix(out)
+        targets = [out] * len(files)
+    if len(set(targets)) < len(files):
+        raise ShapeHDError("several files need a folder for --out, and names that differ")
+    if clash := {t.resolve() for t in targets} & {
+        f.resolve() for f in [*files, arguments.mask] if f
+    }:
+        raise ShapeHDError(f"--out would overwrite the input {clash.pop()}")
+    if not arguments.depth and (arguments.depth_kind or arguments.focal):
+        raise ShapeHDError("--depth-kind and --focal go with --depth")
+
+    model = load_model(arguments.model or arguments.workspace, workspace=arguments.workspace)
+    failures = 0
+    for file, target in zip(files, targets, strict=True):
+        try:
+            if arguments.depth:
+                kind = arguments.depth_kind or "z"
+                shape = model.complete(file, arguments.mask, kind=kind, focal_px=arguments.focal)
+            else:
+                shape = model.reconstruct(file, arguments.mask)
+        except ShapeHDError as error:
+            if len(files) == 1:
+                raise
+            say(f"skipped {file}: {error}")
+            failures += 1
+        else:
+            shape.save(target)
+            print(target)
+    if failures:
+        raise ShapeHDError(f"{failures} of {len(files)} files gave no shape")
+
+
+def _command(workspace: Path, *words: str) -> str:
+    place = [] if workspace == DEFAULT_WORKSPACE else ["-w", str(workspace)]
+    return shlex.join([_program("shapehd"), *words, *place])
+
+
+def _program(name: str) -> str:
+    """Return what runs one of this environment's programs, whether or not it is activated."""
+    path = Path(sysconfig.get_path("scripts"), name)
+    return name if shutil.which(name) == str(path) else _short(path)
+
+
+def _short(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

@@ -1,0 +1,59 @@
+"""The flow that scores, reports and registers the newest model."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import mlflow
+from prefect import flow
+
+from shapehd import DEFAULT_WORKSPACE
+from shapehd.config import Settings
+from shapehd.dataset import Dataset
+from shapehd.evaluation.report import write_report
+from shapehd.evaluation.scoring import MODEL, Summary, cut_sweeps, score_examples, summarise
+from shapehd.flows.registry import challenge, register
+from shapehd.flows.tracking import log_scores, tracked_run
+from shapehd.models.model import Model, weights_folder
+from shapehd.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    summary: Summary
+    report: Path
+    """The folder with the pictures and the tables."""
+    version: str
+    """The model's, in the registry."""
+    champion: str
+
+
+@flow
+def evaluate(workspace: Path = DEFAULT_WORKSPACE, settings: Settings | None = None) -> Evaluation:
+    """Score the newest model on the test shapes, beside its baselines, and register it."""
+    place = Workspace(workspace)
+    with place.locked():
+        folder = weights_folder(place.root)
+        model, data = Model.load(folder), Dataset(place.dataset)
+        config = place.keep(settings or {})
+        validation, test = (
+            data.examples(split, config.evaluate.views) for split in ("val", "test")
+        )
+        params = config.evaluate.model_dump() | {"dataset": data.id, "model": model.origin}
+        with tracked_run(place, "evaluate", params):
+            tuning = score_examples(model, data, validation, baselines=True, distances=False)
+            scores = cut_sweeps(
+                score_examples(model, data, test, baselines=True, distances=True), tuning
+            )
+            summary = summarise(scores)
+            report = place.reports / model.origin["id"]
+            write_report(report, model, data, scores, summary)
+            log_scores(summary)
+            mlflow.log_artifacts(str(report))
+
+            def beats(rival: Model) -> bool:
+                own = tuning[tuning.method == MODEL]
+                other = score_examples(rival, data, validation, baselines=False, distances=False)
+                return cut_sweeps(own, own).iou.mean() > cut_sweeps(other, other).iou.mean()
+
+            version = register(folder, model)
+            return Evaluation(summary, report, version, challenge(version, model, beats, place))

@@ -1,0 +1,113 @@
+"""MLflow runs: a parent for each command, and a child for each of its stages."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import mlflow
+from mlflow.entities import Metric
+
+from shapehd.errors import ShapeHDError
+from shapehd.evaluation.scoring import MODEL, Summary
+from shapehd.flows.server import require_answer
+from shapehd.models.loop import Log
+from shapehd.workspace import Workspace
+
+EXPERIMENT = "shapehd"
+
+_FLUSH_SECONDS = 10
+
+
+def tracking_uri(workspace: Workspace) -> str:
+    """Return the store that MLflow has been pointed at, or else the workspace's own."""
+    if not mlflow.is_tracking_uri_set():
+        return f"sqlite:///{workspace.mlflow_db}"
+    uri = mlflow.get_tracking_uri()
+    if uri.startswith(("http://", "https://")):
+        require_answer(f"{uri.rstrip('/')}/health", "the MLflow server in MLFLOW_TRACKING_URI")
+    return uri
+
+
+@contextmanager
+def connected(workspace: Workspace) -> Iterator[None]:
+    """Point MLflow at `tracking_uri` for a while, so that another workspace can follow."""
+    was_set = mlflow.is_tracking_uri_set()
+    mlflow.set_tracking_uri(tracking_uri(workspace))
+    try:
+        yield
+    finally:
+        if not was_set:
+            mlflow.set_tracking_uri(None)
+
+
+def experiment_id(workspace: Workspace) -> str:
+    """Return the experiment's id. The first call makes it, and a new store's tables too."""
+    uri = tracking_uri(workspace)
+    client = mlflow.MlflowClient(uri)
+    if experiment := client.get_experiment_by_name(EXPERIMENT):
+        if experiment.lifecycle_stage != "active":
+            raise ShapeHDError(
+                f"MLflow's experiment {EXPERIMENT} was deleted: bring it back with "
+                f"`mlflow experiments restore -x {experiment.experiment_id}`"
+            )
+        return experiment.experiment_id
+    # A server has its own place for artifacts. A bare database would put them in the current folder.
+    is_server = uri.startswith(("http", "databricks"))
+    return client.create_experiment(
+        EXPERIMENT, None if is_server else workspace.mlflow_artifacts.as_uri()
+    )
+
+
+@contextmanager
+def tracked_run(workspace: Workspace, name: str, params: Mapping[str, Any]) -> Iterator[None]:
+    """Start a run, as a child of the run in progress if there is one."""
+    with (
+        connected(workspace),
+        mlflow.start_run(experiment_id=experiment_id(workspace), run_name=name, nested=True),
+    ):
+        mlflow.log_params(_flatten(params))
+        yield
+
+
+@contextmanager
+def curves() -> Iterator[Log]:
+    """Yield a log for the training loop that writes in batches, which is 25 times faster."""
+    run = mlflow.active_run()
+    assert run
+    client, waiting, flushed = mlflow.MlflowClient(), list[Metric](), time.monotonic()
+
+    def flush() -> None:
+        nonlocal flushed
+        client.log_batch(run.info.run_id, waiting)
+        waiting.clear()
+        flushed = time.monotonic()
+
+    def log(step: int, figures: dict[str, float]) -> None:
+        now = round(1000 * time.time())
+        waiting.extend(Metric(name, value, now, step) for name, value in figures.items())
+        if time.monotonic() - flushed > _FLUSH_SECONDS:
+            flush()
+
+    try:
+        yield log
+    finally:
+        flush()
+
+
+def log_scores(summary: Summary, prefix: str = "") -> None:
+    """Log `iou_image`, `chamfer_depth` and so on; a baseline's under its name, as `truth/...`."""
+    metrics = {}
+    for row in summary:
+        owner = "" if row["method"] == MODEL else f"{row['method']}/"
+        for name in ("iou", "chamfer"):
+            metrics[f"{owner}{prefix}{name}_{row['input']}"] = row[name]
+    mlflow.log_metrics(metrics)
+
+
+def _flatten(params: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for name, value in params.items():
+        nested = isinstance(value, dict)
+        flat |= _flatten(value, f"{prefix}{name}.") if nested else {prefix + name: value}
+    return flat

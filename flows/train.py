@@ -1,0 +1,69 @@
+"""The flow that trains the stages."""
+
+from contextlib import nullcontext
+from pathlib import Path
+
+import mlflow
+from prefect import flow, task
+from prefect.cache_policies import NO_CACHE
+
+from shapehd import DEFAULT_WORKSPACE
+from shapehd.config import STAGES, Config, Settings, StageName
+from shapehd.dataset import Dataset
+from shapehd.evaluation.pictures import gallery, sketch_sheet, spread
+from shapehd.evaluation.scoring import cut_sweeps, score_examples, summarise
+from shapehd.flows.tracking import curves, log_scores, tracked_run
+from shapehd.models.device import best_device, has_bfloat16
+from shapehd.models.train import Training
+from shapehd.workspace import Workspace
+
+_GLANCE = 24
+"""Validation views on which a stage is scored. `evaluate` is the thorough one."""
+
+
+@flow
+def train(
+    workspace: Path = DEFAULT_WORKSPACE,
+    stage: StageName | None = None,
+    settings: Settings | None = None,
+) -> None:
+    """Train one stage, or all in order. Finished stages are skipped, and broken-off ones resume."""
+    place = Workspace(workspace)
+    with place.locked():
+        Dataset(place.dataset).examples("train")
+        config = place.keep(settings or {})
+        with (
+            nullcontext()
+            if mlflow.active_run()
+            else tracked_run(place, "train", config.model_dump())
+        ):
+            for name in [stage] if stage else STAGES:
+                train_stage(name, place.root, config)
+
+
+@task(cache_policy=NO_CACHE, task_run_name="{name}")
+def train_stage(name: StageName, folder: Path, config: Config) -> None:
+    workspace = Workspace(folder)
+    data = Dataset(workspace.dataset)
+    training = Training(workspace, config, data)
+    if training.is_done(name):
+        training.train(name, log=lambda step, figures: None)
+        return
+
+    device = best_device().type
+    params = getattr(config, name).model_dump() | config.model_dump(include={"seed", "network"})
+    params |= {"dataset": data.id, "device": device, "bfloat16": has_bfloat16(device)}
+    with tracked_run(workspace, name, params):
+        with curves() as log:
+            training.train(name, log)
+        examples = data.examples("val")
+        if name == "sketch":
+            sheet = sketch_sheet(training.sketch_net(), config.network.image_size, data, examples)
+            mlflow.log_image(sheet, "sketches.png")
+        elif name != "prior":
+            model = training.model(name)
+            scores = score_examples(
+                model, data, spread(examples, _GLANCE), baselines=False, distances=True
+            )
+            log_scores(summarise(cut_sweeps(scores, scores)), "val_")
+            mlflow.log_image(gallery(model, data, spread(examples, 3)), "gallery.png")
