@@ -21,10 +21,12 @@ def align(occupancy: Shaped[np.ndarray, "128 128 128"]) -> Float[np.ndarray, "32
     if not (solid := pooled >= _LEVEL).any():
         return np.zeros(pooled.shape)
     aligned = pooled[bounds(solid)].astype(np.float64)
-    offsets = np.linspace(-0.5, 0.5, _SIZE) * (max(aligned.shape) - 1)
+    half = (max(aligned.shape) - 1) / 2
     for length in aligned.shape:
-        places = (offsets + (length - 1) / 2)[:, None]
-        inside = np.abs(offsets[:, None]) <= (length - 1) / 2
+        # Rounding decides whether a point on the crop's edge is inside, so keep this arithmetic.
+        middle = (length - 1) / 2
+        places = np.linspace(middle - half, middle + half, _SIZE)[:, None]
+        inside = (places >= 0) & (places <= length - 1)
         weights = (1 - np.abs(places - np.arange(length))).clip(min=0) * inside
         aligned = np.tensordot(aligned, weights, (0, 1))
     return aligned

@@ -151,7 +151,7 @@ def _reconstruct(arguments: Namespace) -> None:
     for file, target in zip(files, targets, strict=True):
         try:
             if arguments.depth:
-                kind = arguments.depth_kind or "z"
+                kind: Any = arguments.depth_kind or "z"
                 shape = model.complete(file, arguments.mask, kind=kind, focal_px=arguments.focal)
             else:
                 shape = model.reconstruct(file, arguments.mask)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from shapehd.config import Config
 from shapehd.files import Stamp, stamp
-from shapehd.render.scenery import Scenery
+from shapehd.render.inventory import scenery_id
 from shapehd.seeds import fingerprint
 from shapehd.shards import PARTS, Part, index_shards
 from shapehd.sources import Source
@@ -37,7 +37,7 @@ def recipes_for(config: Config) -> dict[Part, str]:
     """Identify all that each part depends on, apart from the mesh."""
     settings = config.render.model_dump(exclude={"hdri", "photos"})
     return {
-        "views": fingerprint(config.seed, settings, Scenery(config.render).fingerprint()),
+        "views": fingerprint(config.seed, settings, scenery_id(config.render)),
         "grids": fingerprint("solid"),
     }
 

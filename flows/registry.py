@@ -1,7 +1,10 @@
 """The model registry: versions of `shapehd`, and the alias `champion`."""
 
+import io
 import tempfile
+import warnings
 from collections.abc import Callable
+from contextlib import redirect_stderr
 from importlib.metadata import requires
 from pathlib import Path
 
@@ -29,6 +32,8 @@ def register(folder: Path, model: Model) -> str:
     query = f"name = '{NAME}' and tags.id = '{model.origin['id']}'"
     if versions := mlflow.MlflowClient().search_model_versions(query):
         return str(versions[0].version)
+    # The signature says all that an example would.
+    warnings.filterwarnings("ignore", ".*An input example was not provided")
     logged = mlflow.pyfunc.log_model(
         name=NAME,
         python_model=str(Path(__file__).with_name("served.py")),
@@ -44,7 +49,8 @@ def register(folder: Path, model: Model) -> str:
             if "extra" not in line and not line.startswith(_NOT_FOR_INFERENCE)
         ],
     )
-    return str(mlflow.register_model(logged.model_uri, NAME, tags=model.origin).version)
+    with redirect_stderr(io.StringIO()):  # MLflow announces what our caller reports anyway.
+        return str(mlflow.register_model(logged.model_uri, NAME, tags=model.origin).version)
 
 
 def challenge(
@@ -52,7 +58,8 @@ def challenge(
 ) -> str:
     """Make `version` the champion if it deserves it, and return the champion's version.
 
-    A model of the user's meshes ranks above a model of the samples. Between equals, `beats` decides.
+    A model of the user's meshes ranks above a model of the samples. Between two of a kind,
+    `beats` decides.
     """
     client = mlflow.MlflowClient()
     if (holder := client.get_registered_model(NAME).aliases.get(ALIAS)) and str(holder) != version:
@@ -68,7 +75,8 @@ def load_registered(uri: str, workspace: Workspace) -> Model:
     """Load the weights of a `models:/` address. None of the code stored with them is run."""
     if not mlflow.is_tracking_uri_set() and not workspace.mlflow_db.exists():
         raise ShapeHDError(
-            f"cannot load {uri}: {workspace.root} has no registry, and MLFLOW_TRACKING_URI is not set"
+            f"cannot load {uri}: {workspace.root} has no registry, "
+            "and MLFLOW_TRACKING_URI is not set"
         )
     with connected(workspace), tempfile.TemporaryDirectory() as scratch:
         try:

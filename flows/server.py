@@ -48,9 +48,9 @@ def prefect_server(workspace: Workspace) -> Iterator[Callable[[], None]]:
     try:
         name = f"the workspace's Prefect server (see {log_path})"
         yield partial(require_answer, f"{url}/health", name, _START_SECONDS)
-        _flush_client()
     finally:
         try:
+            _flush_client()
             server.communicate(timeout=20)
         except subprocess.TimeoutExpired:
             server.kill()
@@ -66,7 +66,10 @@ def require_answer(url: str, name: str, seconds: float = 20) -> None:
 
 
 def _flush_client() -> None:
-    """Deliver the logs and task states that Prefect sends in the background."""
+    """Deliver the logs and task states that Prefect sends in the background.
+
+    If any were left when the server stops, Prefect would keep the process from ending.
+    """
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
 

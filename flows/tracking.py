@@ -38,7 +38,7 @@ def connected(workspace: Workspace) -> Iterator[None]:
         yield
     finally:
         if not was_set:
-            mlflow.set_tracking_uri(None)
+            mlflow.set_tracking_uri(None)  # type: ignore[arg-type]
 
 
 def experiment_id(workspace: Workspace) -> str:
@@ -52,7 +52,7 @@ def experiment_id(workspace: Workspace) -> str:
                 f"`mlflow experiments restore -x {experiment.experiment_id}`"
             )
         return experiment.experiment_id
-    # A server has its own place for artifacts. A bare database would put them in the current folder.
+    # A server has its own place for artifacts. A bare database would use the current folder.
     is_server = uri.startswith(("http", "databricks"))
     return client.create_experiment(
         EXPERIMENT, None if is_server else workspace.mlflow_artifacts.as_uri()
@@ -106,7 +106,7 @@ def log_scores(summary: Summary, prefix: str = "") -> None:
 
 
 def _flatten(params: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in params.items():
         nested = isinstance(value, dict)
         flat |= _flatten(value, f"{prefix}{name}.") if nested else {prefix + name: value}

@@ -43,7 +43,7 @@ class Needs:
 
     views: bool
     grids: bool
-    """Without them the sketches are targets: they have the true normals, and some crops are wide."""
+    """Without them the sketches are targets: they have true normals, and some crops are wide."""
 
 
 class Batches(torch.utils.data.Dataset[Batch]):
@@ -95,7 +95,7 @@ class Batches(torch.utils.data.Dataset[Batch]):
         return (np.packbits(self.data.occupancy(shape_id), axis=2),)
 
     def _keep(self, make: Callable[..., tuple[np.ndarray, ...]], *key: Hashable) -> Any:
-        """Return `make(*key)`. Passes are shuffled, so the first results are as good as any to keep."""
+        """Return `make(*key)`. Passes are shuffled, so there is no gain in evicting anything."""
         if key in self._kept:
             return self._kept[key]
         arrays = make(*key)

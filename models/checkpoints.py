@@ -28,7 +28,7 @@ def load_networks(path: Path, networks: Mapping[str, nn.Module]) -> None:
 
 
 def save_progress(path: Path, learners: Mapping[str, Learner], step: int) -> None:
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for name, (network, optimizer) in learners.items():
         tensors |= network.state_dict(prefix=f"{name}.")
         for index, moments in optimizer.state_dict()["state"].items():

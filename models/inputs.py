@@ -20,15 +20,17 @@ def read_photo(photo: Input) -> tuple[Picture, Bool[np.ndarray, "h w"] | None]:
 
 def read_mask(mask: Input, like: np.ndarray) -> Bool[np.ndarray, "h w"]:
     """Return where a mask is opaque, if it is a cut-out, or else where it is bright."""
-    is_array = isinstance(mask, np.ndarray) and mask.ndim == 2
-    image = None if is_array else _as_image(mask)
-    if image is None or (values := _opaque(image)) is None:
-        # Labels may be 0 and 1 as well as 0 and 255, and a palette's colours are only for show.
-        values = np.asarray(
-            image.convert("RGB") if image and image.mode == "RGBA" else image or mask
+    if isinstance(mask, np.ndarray) and mask.ndim == 2:
+        values = mask
+    elif (opaque := _opaque(image := _as_image(mask))) is not None:
+        values = opaque
+    else:
+        values = (
+            np.asarray(to_rgb(image)).max(axis=2)
+            if image.mode not in ("I", "I;16")
+            else np.asarray(image)
         )
-        values = values.max(axis=2) if values.ndim == 3 else values
-        values = values > values.max() / 2
+    values = values > values.max(initial=0) / 2  # Labels may be 0 and 1 as well as 0 and 255.
     if values.shape != like.shape[:2]:
         raise ShapeHDError(f"the mask is {_size(values)} pixels, but its image is {_size(like)}")
     if not values.any():
@@ -49,7 +51,7 @@ def read_depth(depth: Input) -> Float[np.ndarray, "h w"]:
         values = values[..., 0]
     if values.ndim != 2 or values.dtype.kind not in "uif":
         raise ShapeHDError(
-            f"a depth map has one number a pixel, but this is {values.dtype} of shape {values.shape}"
+            f"a depth map has one number a pixel, not {values.dtype} of shape {values.shape}"
         )
     return np.where(np.isfinite(values) & (values > 0), values, 0).astype(np.float32)
 
@@ -61,12 +63,8 @@ def _as_image(source: Input) -> Image.Image:
         return open_image(source)
     if source.dtype.kind == "f" and source.size and source.min() >= 0 and source.max() <= 1:
         source = (source * 255 + 0.5).astype(np.uint8)
-    if (
-        source.dtype != np.uint8
-        or source.shape[2:] not in ((), (3,), (4,))
-        or min(source.shape[:2], default=0) < 2
-        or source.ndim < 2
-    ):
+    channels = source.shape[2:] if source.ndim >= 2 and source.size else None
+    if source.dtype != np.uint8 or channels not in ((), (3,), (4,)):
         raise ShapeHDError(
             "an image array is (h, w), (h, w, 3) or (h, w, 4), of uint8 or of floats in 0..1, "
             f"but this is {source.dtype} of shape {source.shape}"

@@ -40,7 +40,7 @@ class Model:
     level: float = 0.5
     """The occupancy at which surfaces are drawn, chosen on validation shapes."""
     origin: dict[str, str] = field(default_factory=dict)
-    """Its `id`, the `dataset` id, the `preset`, and whether it was `trained_on` samples or meshes."""
+    """Its `id`, `dataset` and `preset`, and whether it was `trained_on` samples or meshes."""
 
     def __post_init__(self) -> None:
         self._device = best_device()
@@ -50,7 +50,7 @@ class Model:
     def reconstruct(self, image: Input, mask: Input | None = None) -> Shape:
         """Return the shape of the object in a photo: a path, an array or a Pillow image.
 
-        A `mask`, or the photo's own transparency, picks the object out. Otherwise it is searched for.
+        A `mask`, or the photo's own transparency, picks the object out. Otherwise it is sought.
         """
         rgb, opaque = read_photo(image)
         chosen = opaque if mask is None else read_mask(mask, rgb)

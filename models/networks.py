@@ -104,7 +104,7 @@ class SketchNet(nn.Module):
 
 
 class _ToLogits(nn.Module):
-    """A transposed convolution (kernel 4, stride 2, padding 1) to one channel, several times faster.
+    """A transposed convolution (kernel 4, stride 2, padding 1) to one channel, made fast.
 
     One output channel leaves the vector units idle, so the eight cells of each 2^3 block are
     computed as channels, and then shuffled into place.

@@ -33,7 +33,7 @@ class Muon(torch.optim.Adam):
         ]
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:
+    def step(self, closure: Any = None) -> Any:
         rate, (decay, _) = self.param_groups[0]["lr"], self.param_groups[0]["betas"]
         for kernel in self.kernels:
             assert kernel.grad is not None
@@ -47,7 +47,7 @@ class Muon(torch.optim.Adam):
             scale = 0.2 * max(update.shape) ** 0.5
             kernel.sub_(update.reshape(rows.shape).movedim(-1, 1), alpha=rate * scale)
             kernel.grad = None  # Adam passes over what has no gradient.
-        super().step()
+        return super().step(closure)
 
 
 def orthogonalise(matrix: Float[Tensor, "m n"]) -> Float[Tensor, "m n"]:

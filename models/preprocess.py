@@ -5,6 +5,7 @@ parts of the normal, and the silhouette, by which the other four are multiplied.
 less its mean, over the crop's width at that mean, so it has no unit and knows no distance.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -36,7 +37,7 @@ class Crop:
     @classmethod
     def centred(cls, x: float, y: float, side: float) -> Self:
         side = max(round(side), 1)
-        return cls(round(x - side / 2), round(y - side / 2), side)
+        return cls(math.floor(x - side / 2 + 0.5), math.floor(y - side / 2 + 0.5), side)
 
     @classmethod
     def whole(cls, height: int, width: int) -> Self:

@@ -29,7 +29,8 @@ class Sketch:
         self.needs = Needs(views=True, grids=False)
 
     def step(self, batch: Batch) -> dict[str, Tensor]:
-        losses = sketch_losses(*self.sketch_net(batch.image), batch.sketch)
+        surface, logits = self.sketch_net(batch.image)
+        losses = sketch_losses(surface, logits, batch.sketch)
         loss = losses["depth"] + losses["normal"] + 4 * losses["silhouette"]
         _descend(self.optimizer, loss)
         return {"loss": loss, **losses}

@@ -66,5 +66,6 @@ def _solid_angles() -> Float[np.ndarray, "h 1"]:
 
 
 def _shrink(hdr: Float[np.ndarray, "h w 3"], height: int) -> Float[np.ndarray, "h2 w2 3"]:
-    channels = (Image.fromarray(hdr[..., channel]) for channel in range(3))
-    return np.dstack([one.resize((2 * height, height), Image.Resampling.BOX) for one in channels])
+    size, box = (2 * height, height), Image.Resampling.BOX
+    channels = (Image.fromarray(hdr[..., channel]).resize(size, box) for channel in range(3))
+    return np.dstack([np.asarray(channel) for channel in channels])

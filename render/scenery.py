@@ -11,13 +11,10 @@ from PIL import Image
 
 from shapehd.config import RenderConfig
 from shapehd.errors import ShapeHDError
-from shapehd.files import find_files, stamp
-from shapehd.images import PHOTO_SUFFIXES, Picture, open_image, to_rgb
+from shapehd.images import Picture, open_image, to_rgb
+from shapehd.render.inventory import scenery_files
 from shapehd.render.lighting import Light, expose
 from shapehd.samples.scenery import BACKDROPS, SKIES, backdrop, sky
-from shapehd.seeds import fingerprint
-
-HDR_SUFFIXES = (".exr", ".hdr")
 
 _PHOTO_SIDE = 512
 
@@ -30,15 +27,9 @@ class Scenery:
     """Files are read when they are first drawn, and only the latest stay in memory."""
 
     def __init__(self, config: RenderConfig) -> None:
-        self._maps = _list(config.hdri, HDR_SUFFIXES)
-        self._photos = _list(config.photos, PHOTO_SUFFIXES)
+        self._maps, self._photos = scenery_files(config)
         self._map = lru_cache(32)(self._read_map)
         self._photo = lru_cache(128)(self._read_photo)
-
-    def fingerprint(self) -> str:
-        """Return an id that changes when a file is added, removed or edited."""
-        kinds = (self._maps, self._photos)
-        return fingerprint([[(path.name, stamp(path)) for path in paths] for paths in kinds])
 
     def environment(self, random: np.random.Generator) -> tuple[Light, Picture]:
         return self._map(int(random.integers(len(self._maps) or SKIES)))
@@ -73,11 +64,3 @@ def _read_hdr(path: Path) -> Float[np.ndarray, "h w 3"]:
     finally:
         dr.set_thread_count(threads)
     return np.array(bitmap.convert(mi.Bitmap.PixelFormat.RGB, mi.Struct.Type.Float32, False))
-
-
-def _list(folder: Path | None, suffixes: tuple[str, ...]) -> list[Path]:
-    if folder is None:
-        return []
-    if not (names := find_files(folder, suffixes)):
-        raise ShapeHDError(f"{folder} holds no {', '.join(suffixes)} file")
-    return [folder / name for name in names]

@@ -39,9 +39,7 @@ def trace(
 ) -> Traced:
     """Trace `pixels`, which are flat indices into an array of (shot, row, column)."""
     stage = _Stage(mesh, textures, shots)
-    turns = np.array_split(
-        pixels.astype(np.uint32), len(pixels) * config.samples // _MOST_PATHS + 1
-    )
+    turns = np.array_split(pixels, len(pixels) * config.samples // _MOST_PATHS + 1)
     parts = [(stage.shade(turn, config), *stage.measure(turn)) for turn in turns]
     return Traced(*map(np.concatenate, zip(*parts, strict=True)))
 
@@ -71,7 +69,7 @@ class _Stage:
     def measure(self, pixels: Int[np.ndarray, "n"]) -> tuple[np.ndarray, np.ndarray]:
         """Return the ray depth and the face at the centre of each pixel."""
         hit = self.scene.ray_intersect_preliminary(
-            self._camera_ray(mi.UInt32(pixels), mi.Vector2f(0.5)), coherent=True
+            self._camera_ray(_integers(pixels), mi.Vector2f(0.5)), coherent=True
         )
         ray_depth, face = dr.select(hit.is_valid(), hit.t, 0), hit.prim_index
         dr.eval(ray_depth, face)
@@ -80,7 +78,7 @@ class _Stage:
     def shade(self, pixels: Int[np.ndarray, "n"], config: RenderConfig) -> np.ndarray:
         """Return each pixel's light and coverage."""
         lane = dr.arange(mi.UInt32, len(pixels) * config.samples)
-        pixel = dr.gather(mi.UInt32, mi.UInt32(pixels), lane // config.samples)
+        pixel = dr.gather(mi.UInt32, _integers(pixels), lane // config.samples)
         shot = pixel // IMAGE_SIZE**2
         seed = dr.gather(mi.UInt32, self.seeds, shot) + pixel % IMAGE_SIZE**2
         to_light = dr.gather(mi.Matrix3f, self.world_to_light, shot)
@@ -123,7 +121,8 @@ class _Stage:
         )
         rgba = mi.Vector4f(*light, covered)
         dr.eval(rgba)
-        return dr.block_sum(rgba, config.samples).numpy().T / config.samples
+        sums = [dr.block_sum(channel, config.samples).numpy() for channel in rgba]
+        return np.stack(sums, axis=1) / config.samples
 
     def _camera_ray(self, pixel: Lanes, within: Lanes) -> Lanes:
         to_world = dr.gather(mi.Matrix3f, self.world_to_camera, pixel // IMAGE_SIZE**2).T
@@ -184,8 +183,16 @@ def _lattice_point(sample: Lanes, samples: int, seed: Lanes, number: Lanes) -> L
 
 
 def _floats(values: Any) -> Lanes:
-    return mi.Float(np.asarray(values, np.float32).ravel())
+    return mi.Float(_aligned(np.asarray(values, np.float32)))
 
 
 def _integers(values: Any) -> Lanes:
-    return mi.UInt32(np.asarray(values, np.uint32).ravel())
+    return mi.UInt32(_aligned(np.asarray(values, np.uint32)))
+
+
+def _aligned(values: np.ndarray) -> np.ndarray:
+    """Copy to a 64-byte boundary. Dr.Jit compiles another kernel for each alignment it meets."""
+    room = np.empty(values.size + 16, values.dtype)
+    start = -room.ctypes.data % 64 // values.itemsize
+    room[start : start + values.size] = values.ravel()
+    return room[start : start + values.size]

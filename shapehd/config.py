@@ -39,9 +39,9 @@ class SourceConfig(Section):
     """The up axis of the meshes in a plain folder. ShapeNet and ModelNet have their own."""
     front: TypedAxis = "-z"
     """The axis that they face."""
-    samples: int = Field(1000, ge=1, le=100_000)
+    samples: int = Field(default=1000, ge=1, le=100_000)
     """Built-in shapes to generate for each category, when no meshes are given."""
-    seconds: float = Field(900, gt=0, le=1e6)
+    seconds: float = Field(default=900, gt=0, le=1e6)
     """A shape that takes longer than this to read, render and voxelize is skipped."""
 
     @model_validator(mode="after")
@@ -52,11 +52,11 @@ class SourceConfig(Section):
 
 
 class RenderConfig(Section):
-    views: int = Field(20, ge=1, le=1000)
+    views: int = Field(default=20, ge=1, le=1000)
     """Views of each shape (ShapeHD, section 4.1)."""
-    samples: int = Field(16, ge=1, le=4096)
+    samples: int = Field(default=16, ge=1, le=4096)
     """Ours: light paths for each pixel."""
-    bounces: int = Field(3, ge=1, le=16)
+    bounces: int = Field(default=3, ge=1, le=16)
     """Ours: surfaces that a light path may touch. With 1 there is direct light only."""
     hdri: Folder | None = None
     """A folder of HDR environment maps. Without it the built-in skies are used."""
@@ -65,9 +65,9 @@ class RenderConfig(Section):
 
 
 class NetworkConfig(Section):
-    image_size: int = Field(256, ge=64, le=512, multiple_of=32)
+    image_size: int = Field(default=256, ge=64, le=512, multiple_of=32)
     """Side of the images and sketches that the networks see (section 3)."""
-    encoder_width: int = Field(64, ge=8, multiple_of=4)
+    encoder_width: int = Field(default=64, ge=8, multiple_of=4)
     """Channels of the ResNet encoders' first level. ResNet-18 has 64..."""
     encoder_blocks: PositiveInt = 2
     """...and two blocks at each of its four levels."""
@@ -93,7 +93,7 @@ class NetworkConfig(Section):
 class StageConfig(Section):
     steps: PositiveInt
     """The paper gives epochs; the released code's epoch is 2,500 steps, or 1,000 in fine-tuning."""
-    batch: int = Field(4, ge=2)
+    batch: int = Field(default=4, ge=2)
     optimizer: Literal["adam", "muon"] = "adam"
     """Adam, as in the released code. Ours: Muon, which gets further in a short run."""
     learning_rate: PositiveFloat = 1e-3
@@ -103,9 +103,9 @@ class StageConfig(Section):
 
 
 class ShapeConfig(StageConfig):
-    predicted_share: float = Field(0.5, ge=0, le=1)
+    predicted_share: float = Field(default=0.5, ge=0, le=1)
     """Ours: the part of each batch whose sketches come from the sketch network."""
-    balance: float = Field(0, ge=0, le=1)
+    balance: float = Field(default=0, ge=0, le=1)
     """0 is the paper's loss, which bulky shapes dominate. Ours: toward 1, thin ones count too."""
 
 
@@ -129,7 +129,7 @@ class Config(Section):
     meshes: Folder | None = None
     """The folder of meshes. Without it the built-in samples are used."""
     seed: NonNegativeInt = 0
-    workers: int | None = Field(None, ge=1, le=1024)
+    workers: int | None = Field(default=None, ge=1, le=1024)
     """Processes that render and voxelize. Without it there is one for each core."""
     source: SourceConfig = SourceConfig()
     render: RenderConfig = RenderConfig()
@@ -175,7 +175,7 @@ PRESETS: Mapping[str, Sequence[Settings]] = {
         _SHORT_RUN,
         {
             "source": {"samples": 120},
-            "render": {"views": 12, "samples": 4},
+            "render": {"samples": 4},
             "network": {
                 "image_size": 64,
                 "encoder_width": 16,

@@ -9,8 +9,6 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from shapehd.errors import ShapeHDError
 
-PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
-
 Picture = UInt8[np.ndarray, "h w 3"]
 
 

@@ -1,5 +1,6 @@
 """Reading a mesh file into world-frame triangles with a texture for each side."""
 
+import codecs
 import io
 import math
 import os
@@ -53,7 +54,7 @@ def load_mesh(root: Path, source: Source) -> Mesh:
         raise ShapeHDError(f"the file is larger than {MAX_FILE_BYTES >> 20} MiB")
     resolver = _Resolver(root, source.path)
     scene = trimesh.load_scene(
-        io.BytesIO(path.read_bytes()), path.suffix[1:].lower(), resolver=resolver, process=False
+        io.BytesIO(_read(path)), path.suffix[1:].lower(), resolver=resolver, process=False
     )
     corners, uvs, textures = [], [], []
     for node in sorted(scene.graph.nodes_geometry, key=lambda node: str(scene.graph[node][1])):
@@ -101,8 +102,17 @@ class _Resolver(FilePathResolver):
             if path.is_relative_to(self.root):
                 self.inputs[path.relative_to(self.root).as_posix()] = stamp(path)
                 if path.is_file():
-                    return path.read_bytes()
+                    return _read(path)
         raise FileNotFoundError(name)
+
+
+def _read(path: Path) -> bytes:
+    """Return a file's bytes, with the plain spaces and line ends that trimesh needs in text."""
+    content = path.read_bytes()
+    if path.suffix.lower() not in (".obj", ".mtl", ".off"):
+        return content
+    lines = content.removeprefix(codecs.BOM_UTF8).replace(b"\t", b" ").splitlines()
+    return b"\n".join(map(bytes.strip, lines))
 
 
 def _appearance(part: trimesh.Trimesh) -> tuple[Texture | None, Float[np.ndarray, "n 3 2"]]:

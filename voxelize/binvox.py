@@ -1,4 +1,4 @@
-"""The binvox format: a text header, then (value, count) bytes, y running fastest, then z, then x."""
+"""The binvox format: a text header, then (value, count) bytes, y fastest, then z, then x."""
 
 from pathlib import Path
 

@@ -1,0 +1,29 @@
+"""Which HDR maps and photos a config names. Listing them needs no Mitsuba."""
+
+from pathlib import Path
+
+from shapehd.config import RenderConfig
+from shapehd.errors import ShapeHDError
+from shapehd.files import find_files, stamp
+from shapehd.seeds import fingerprint
+
+_HDR_SUFFIXES = (".exr", ".hdr")
+_PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
+
+
+def scenery_files(config: RenderConfig) -> tuple[list[Path], list[Path]]:
+    """Return the HDR maps and the photos. A list is empty where the built-in ones are to serve."""
+    return _list(config.hdri, _HDR_SUFFIXES), _list(config.photos, _PHOTO_SUFFIXES)
+
+
+def scenery_id(config: RenderConfig) -> str:
+    """Return an id that changes when a file is added, removed or edited."""
+    return fingerprint([[(p.name, stamp(p)) for p in paths] for paths in scenery_files(config)])
+
+
+def _list(folder: Path | None, suffixes: tuple[str, ...]) -> list[Path]:
+    if folder is None:
+        return []
+    if not (names := find_files(folder, suffixes)):
+        raise ShapeHDError(f"{folder} holds no {', '.join(suffixes)} file")
+    return [folder / name for name in names]
