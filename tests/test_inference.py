@@ -1,0 +1,112 @@
+import numpy as np
+import pytest
+import trimesh
+from PIL import Image
+
+from shapehd import ShapeHDError, load_model
+from shapehd.camera import pixel_rays
+from shapehd.models.model import weights_folder
+
+
+@pytest.fixture(scope="module")
+def view(data):
+    white = data.views[data.views.background == "white"].iloc[0]
+    return data.view(white.shape_id, white["view"])
+
+
+def same(a, b, tolerance=1e-6):
+    return np.abs(a.occupancy - b.occupancy).max() <= tolerance
+
+
+def test_a_photo_gives_the_shape_that_evaluation_scores(model, view):
+    shape = model.reconstruct(view.rgb)
+    assert shape.occupancy.shape == (128, 128, 128) and shape.occupancy.dtype == np.float32
+    assert 0 <= shape.occupancy.min() < shape.occupancy.max() <= 1
+    assert same(shape, model.predict(view, "image"))
+    assert not same(shape, model.reconstruct(view.rgb[::-1]))
+
+
+def test_a_photo_is_the_same_however_it_comes(model, view, tmp_path):
+    image, exif = Image.fromarray(view.rgb), Image.Exif()
+    exif[0x0112] = 6
+    image.rotate(90).save(tmp_path / "turned.PNG", exif=exif)
+    expected = model.reconstruct(view.rgb)
+    for photo in (str(tmp_path / "turned.PNG"), image, image.convert("RGBA"), view.rgb / 255):
+        assert same(model.reconstruct(photo), expected)
+
+    grey = np.asarray(image.convert("L"))
+    Image.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / "deep.png")
+    assert same(model.reconstruct(tmp_path / "deep.png"), model.reconstruct(grey))
+
+
+def test_a_mask_or_transparency_picks_the_object_out_of_any_scene(model, view):
+    scene = np.random.default_rng(0).integers(256, size=(400, 700, 3), dtype=np.uint8)
+    mask = np.pad(view.silhouette, ((100, 44), (400, 44)))
+    scene[mask] = view.rgb[view.silhouette]
+    expected = model.reconstruct(view.rgb, view.silhouette)
+    labels, bright = mask.astype(np.uint8), Image.fromarray(mask)
+    for given in (mask, labels, bright, bright.convert("RGB"), bright.convert("LA")):
+        assert same(model.reconstruct(scene, given), expected)
+    assert same(model.reconstruct(np.dstack([scene, 255 * labels])), expected)
+
+
+def test_a_depth_map_is_the_same_in_any_unit_kind_or_file(model, view, tmp_path):
+    z_depth = view.ray_depth * pixel_rays(256, 256, view.intrinsics)[..., 2]
+    np.save(tmp_path / "metres.npy", np.where(view.silhouette, z_depth, np.nan))
+    Image.fromarray((20_000 * z_depth).round().astype(np.uint16)).save(tmp_path / "fine.png")
+    expected = model.predict(view, "depth")
+    assert same(model.complete(view.ray_depth, kind="ray"), expected)
+    for shape in (
+        model.complete(tmp_path / "metres.npy"),
+        model.complete(tmp_path / "fine.png"),
+        model.complete(np.where(view.silhouette, z_depth, 9), view.silhouette),
+    ):
+        assert np.abs(shape.sketch - expected.sketch).mean() < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda m, v: m.reconstruct("nowhere.jpg"), "cannot read the image nowhere.jpg"),
+        (lambda m, v: m.reconstruct(__file__), "cannot read the image"),
+        (lambda m, v: m.reconstruct(np.full((50, 80, 3), 200, np.uint8)), "no object"),
+        (lambda m, v: m.reconstruct(v.rgb.transpose(2, 0, 1)), r"\(3, 256, 256\)"),
+        (lambda m, v: m.reconstruct(v.rgb, v.silhouette[:100]), "256 x 100"),
+        (lambda m, v: m.reconstruct(v.rgb, 0 * v.rgb), "mask is empty"),
+        (lambda m, v: m.complete(0 * v.ray_depth), "no object"),
+        (lambda m, v: m.complete(v.rgb), "one number a pixel"),
+        (lambda m, v: m.complete(v.ray_depth, kind="disparity"), "'z' or 'ray'"),
+        (lambda m, v: load_model("nowhere"), "no trained model"),
+        (lambda m, v: load_model("models:/shapehd@champion", workspace="nowhere"), "no registry"),
+    ],
+)
+def test_bad_input_is_named(model, view, call, message):
+    with pytest.raises(ShapeHDError, match=message):
+        call(model, view)
+
+
+def test_every_format_holds_the_same_shape(model, view, tmp_path):
+    shape = model.predict(view, "depth")
+    for suffix in ("glb", "OBJ", "ply", "stl", "binvox", "NPZ", "png"):
+        shape.save(tmp_path / "new" / f"a.{suffix}")
+    assert len(list((tmp_path / "new").iterdir())) == 7
+
+    solid = shape.occupancy > shape.surface_level
+    assert (np.load(tmp_path / "new/a.NPZ")["occupancy"] == shape.occupancy).all()
+    assert (trimesh.load(tmp_path / "new/a.binvox").matrix == solid).all()
+    for suffix in ("glb", "OBJ", "ply", "stl"):
+        mesh = trimesh.load_mesh(tmp_path / f"new/a.{suffix}")
+        assert mesh.volume == pytest.approx(solid.mean(), rel=0.05)
+        centre = (np.argwhere(solid).mean(axis=0) + 0.5) / 128 - 0.5
+        assert mesh.center_mass == pytest.approx(centre, abs=0.003)
+    assert Image.open(tmp_path / "new/a.png").width > 1000
+    with pytest.raises(ShapeHDError, match=r"\.glb"):
+        shape.save(tmp_path / "a.fbx")
+
+
+def test_a_workspace_its_weights_and_its_registry_hold_one_model(project, model, view):
+    workspace = project / "workspace"
+    for source in (weights_folder(workspace), "models:/shapehd@champion", "models:/shapehd/1"):
+        other = load_model(source, workspace=workspace)
+        assert same(other.reconstruct(view.rgb), model.reconstruct(view.rgb))
+        assert other.level == model.level
