@@ -59,7 +59,7 @@ def score_examples(
                     yield {"method": method, "input": source, **example, **scores}
 
     rows = []
-    with progress_bar("score", len(examples), "views") as bar:
+    with progress_bar(examples.split.iloc[0], len(examples), "views") as bar:
         for _, views in examples.groupby(["category", "shape_id"]):
             rows += list(rows_of(views))
             bar.update(len(views))

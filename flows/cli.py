@@ -1,6 +1,7 @@
 """The command line's grammar. It imports little, so that `--help` is instant."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,10 +21,19 @@ _FLOWS = {
 
 def main(argv: Sequence[str] | None = None) -> None:
     arguments = _parser().parse_args(argv)
+    # The libraries' own chatter, and their tracebacks of errors that are reported below.
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
+    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
     try:
-        from shapehd.flows import commands
+        if arguments.command == "reconstruct":
+            from shapehd.flows.reconstruct import reconstruct
 
-        commands.run(arguments)
+            reconstruct(arguments)
+        else:
+            from shapehd.flows.commands import run_flow_command
+
+            run_flow_command(arguments)
     except (ShapeHDError, OSError) as error:
         sys.exit(f"shapehd: {error}")
     except KeyboardInterrupt:
@@ -38,7 +48,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def add_command(name: str, purpose: str) -> argparse.ArgumentParser:
-        command = commands.add_parser(name, help=purpose, description=purpose.capitalize() + ".")
+        command = commands.add_parser(name, help=purpose, description=purpose)
         command.add_argument(
             "-w",
             "--workspace",

@@ -1,4 +1,4 @@
-"""What each command does, and what it prints."""
+"""The commands that run a flow, and what they print."""
 
 import json
 import os
@@ -12,7 +12,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from shapehd import DEFAULT_WORKSPACE, load_model, open_dataset
+from shapehd import DEFAULT_WORKSPACE, open_dataset
 from shapehd.config import Settings, merge
 from shapehd.errors import ShapeHDError
 from shapehd.progress import say
@@ -32,16 +32,7 @@ _FLOW_OF = {
 """Each command's module and flow."""
 
 
-def run(arguments: Namespace) -> None:
-    # The libraries' own chatter, and their tracebacks of errors that the command reports itself.
-    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-    os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
-    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
-    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
-    if arguments.command == "reconstruct":
-        _reconstruct(arguments)
-        return
-
+def run_flow_command(arguments: Namespace) -> None:
     workspace = Workspace(arguments.workspace)
     result = _run_flow(arguments, workspace)
     if getattr(arguments, "json", False):
@@ -91,12 +82,11 @@ def _settings(arguments: Namespace) -> Settings:
         path, equals, text = (part.strip() for part in assignment.partition("="))
         if not equals:
             raise ShapeHDError(f"--set takes NAME=VALUE, not {assignment!r}")
-        layers.append(
-            _nested(path, text.strip("[]").split(",") if path.endswith("widths") else text)
-        )
-    for name, value in vars(arguments).items():
-        if name.startswith("setting:") and value is not None:
-            layers.append(_nested(name.removeprefix("setting:"), value))
+        value = text.strip("[]").split(",") if path.endswith("widths") else text
+        layers.append(_nested(path, value))
+    for name, given in vars(arguments).items():
+        if name.startswith("setting:") and given is not None:
+            layers.append(_nested(name.removeprefix("setting:"), given))
     return merge(*layers)
 
 
@@ -125,46 +115,6 @@ def _print_evaluation(evaluation: "Evaluation", workspace: Path) -> None:
         f"Curves:   {curves}\n"
         f"Next:     {_command(workspace, 'reconstruct', example, '--out', 'shape.glb')}"
     )
-
-
-def _reconstruct(arguments: Namespace) -> None:
-    from shapehd.models.shape import check_suffix
-
-    files: list[Path] = arguments.files
-    out: Path = arguments.out
-    if out.is_dir() or not out.suffix:
-        targets = [out / f"{file.stem}.glb" for file in files]
-    else:
-        check_suffix(out)
-        targets = [out] * len(files)
-    if len(set(targets)) < len(files):
-        raise ShapeHDError("several files need a folder for --out, and names that differ")
-    if clash := {t.resolve() for t in targets} & {
-        f.resolve() for f in [*files, arguments.mask] if f
-    }:
-        raise ShapeHDError(f"--out would overwrite the input {clash.pop()}")
-    if not arguments.depth and (arguments.depth_kind or arguments.focal):
-        raise ShapeHDError("--depth-kind and --focal go with --depth")
-
-    model = load_model(arguments.model or arguments.workspace, workspace=arguments.workspace)
-    failures = 0
-    for file, target in zip(files, targets, strict=True):
-        try:
-            if arguments.depth:
-                kind: Any = arguments.depth_kind or "z"
-                shape = model.complete(file, arguments.mask, kind=kind, focal_px=arguments.focal)
-            else:
-                shape = model.reconstruct(file, arguments.mask)
-        except ShapeHDError as error:
-            if len(files) == 1:
-                raise
-            say(f"skipped {file}: {error}")
-            failures += 1
-        else:
-            shape.save(target)
-            print(target)
-    if failures:
-        raise ShapeHDError(f"{failures} of {len(files)} files gave no shape")
 
 
 def _command(workspace: Path, *words: str) -> str:

@@ -31,6 +31,7 @@ Counts = dict[str, int]
 """How many shapes were `found`, `built`, `reused` and `skipped`."""
 
 _MOST_IN_A_SHARD = 32
+_SKIPS_TO_SHOW = 5
 
 
 @flow
@@ -85,7 +86,7 @@ def _build(name: str, parts: Sequence[Part], folder: Path, changes: Settings) ->
     with workspace.locked(), tracked_run(workspace, name, params):
         root, recipes = config.meshes or workspace.samples, recipes_for(config)
         if config.meshes:
-            sources = find_sources(root, config.source)
+            sources = find_sources(root, config.source, ignoring=workspace.samples)
         else:
             sources = write_samples(root, config.source.samples)
         say(f"{len(sources)} meshes in {root}, with the {config.preset} preset")
@@ -95,8 +96,10 @@ def _build(name: str, parts: Sequence[Part], folder: Path, changes: Settings) ->
         rows = current_rows(root, workspace.dataset, sources, recipes)
         for job in missing_work(sources, parts, rows):
             skipped.setdefault(job.source.path, "its files changed while it was being built")
-        for path, reason in sorted(skipped.items())[:5]:
+        for path, reason in sorted(skipped.items())[:_SKIPS_TO_SHOW]:
             say(f"skipped {path}: {reason}")
+        if len(skipped) > _SKIPS_TO_SHOW:
+            say(f"and {len(skipped) - _SKIPS_TO_SHOW} more: see the dataset's `skipped` table")
         if len(skipped) == len(sources):
             raise ShapeHDError(f"none of the {len(sources)} meshes in {root} is usable")
         usable = [(s.shape_id, s.category, s.path) for s in sources if s.path not in skipped]

@@ -13,6 +13,9 @@ from shapehd.seeds import fingerprint
 from shapehd.shards import PARTS, Part, index_shards
 from shapehd.sources import Source
 
+_REVISIONS: dict[Part, int] = {"views": 1, "grids": 1}
+"""Raise one when the code that makes that part changes its result, so that reruns rebuild it."""
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -37,8 +40,8 @@ def recipes_for(config: Config) -> dict[Part, str]:
     """Identify all that each part depends on, apart from the mesh."""
     settings = config.render.model_dump(exclude={"hdri", "photos"})
     return {
-        "views": fingerprint(config.seed, settings, scenery_id(config.render)),
-        "grids": fingerprint("solid"),
+        "views": fingerprint(_REVISIONS["views"], config.seed, settings, scenery_id(config.render)),
+        "grids": fingerprint(_REVISIONS["grids"]),
     }
 
 

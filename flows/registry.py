@@ -1,5 +1,6 @@
 """The model registry: versions of `shapehd`, and the alias `champion`."""
 
+import hashlib
 import io
 import tempfile
 import warnings
@@ -29,7 +30,10 @@ _NOT_FOR_INFERENCE = ("mitsuba", "numba", "prefect", "pycollada", "uvicorn")
 
 def register(folder: Path, model: Model) -> str:
     """Return the version of the model in `folder`, and make one if it has none."""
-    query = f"name = '{NAME}' and tags.id = '{model.origin['id']}'"
+    # Equal settings give other weights on other hardware, so the files decide what is the same.
+    content = b"".join(path.read_bytes() for path in sorted(folder.glob("model.*")))
+    tags = model.origin | {"sha256": hashlib.sha256(content).hexdigest()}
+    query = f"name = '{NAME}' and tags.sha256 = '{tags['sha256']}'"
     if versions := mlflow.MlflowClient().search_model_versions(query):
         return str(versions[0].version)
     # The signature says all that an example would.
@@ -50,7 +54,7 @@ def register(folder: Path, model: Model) -> str:
         ],
     )
     with redirect_stderr(io.StringIO()):  # MLflow announces what our caller reports anyway.
-        return str(mlflow.register_model(logged.model_uri, NAME, tags=model.origin).version)
+        return str(mlflow.register_model(logged.model_uri, NAME, tags=tags).version)
 
 
 def challenge(

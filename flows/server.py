@@ -59,10 +59,11 @@ def prefect_server(workspace: Workspace) -> Iterator[Callable[[], None]]:
 def require_answer(url: str, name: str, seconds: float = 20) -> None:
     """Stop at once if a server is not there. Its own client would retry for minutes."""
     try:
-        # Any answer will do, and nothing secret is sent, so credentials and trust are the client's.
-        httpx.get(url, timeout=seconds, verify=False)
+        httpx.get(url, timeout=seconds)
     except (httpx.HTTPError, httpx.InvalidURL) as error:
-        raise ShapeHDError(f"cannot reach {name}: {error}") from error
+        # Any answer will do, even an unknown certificate: the client has settings for those.
+        if "CERTIFICATE" not in str(error):
+            raise ShapeHDError(f"cannot reach {name}: {error}") from error
 
 
 def _flush_client() -> None:

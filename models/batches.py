@@ -101,7 +101,8 @@ class Batches(torch.utils.data.Dataset[Batch]):
         arrays = make(*key)
         if self._room > 0:
             self._kept[key] = arrays
-            self._room -= sum(array.nbytes for array in arrays)
+            loaders = getattr(torch.utils.data.get_worker_info(), "num_workers", 1)
+            self._room -= loaders * sum(array.nbytes for array in arrays)
         return arrays
 
 

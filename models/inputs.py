@@ -24,12 +24,10 @@ def read_mask(mask: Input, like: np.ndarray) -> Bool[np.ndarray, "h w"]:
         values = mask
     elif (opaque := _opaque(image := _as_image(mask))) is not None:
         values = opaque
+    elif image.mode.startswith("I"):
+        values = np.asarray(image)
     else:
-        values = (
-            np.asarray(to_rgb(image)).max(axis=2)
-            if image.mode not in ("I", "I;16")
-            else np.asarray(image)
-        )
+        values = np.asarray(to_rgb(image)).max(axis=2)
     values = values > values.max(initial=0) / 2  # Labels may be 0 and 1 as well as 0 and 255.
     if values.shape != like.shape[:2]:
         raise ShapeHDError(f"the mask is {_size(values)} pixels, but its image is {_size(like)}")

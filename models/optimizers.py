@@ -18,7 +18,7 @@ def make_optimizer(
 
 
 class Muon(torch.optim.Adam):
-    """Orthogonalised momentum (Jordan et al., 2024) for 2D convolutions, and Adam for the rest.
+    """Orthogonalised momentum (Jordan et al., 2024) for kernels and matrices, Adam for the rest.
 
     In runs of a few thousand steps it learns far more than Adam alone in the same time. Torch's own
     Muon takes no convolutions, and works in bf16 even where that is emulated.
@@ -26,11 +26,7 @@ class Muon(torch.optim.Adam):
 
     def __init__(self, network: nn.Module, rate: float, betas: tuple[float, float]) -> None:
         super().__init__(network.parameters(), rate, betas, fused=True)
-        self.kernels = [
-            m.weight
-            for m in network.modules()
-            if isinstance(m, nn.Conv2d | nn.ConvTranspose2d) and m.bias is None
-        ]
+        self.kernels = [weights for weights in network.parameters() if weights.ndim > 1]
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:

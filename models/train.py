@@ -4,11 +4,8 @@ import argparse
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
-import numpy as np
 import torch
-from torch import nn
 
 from shapehd import DEFAULT_WORKSPACE
 from shapehd.config import STAGES, Config, StageName
@@ -16,8 +13,9 @@ from shapehd.dataset import Dataset
 from shapehd.errors import ShapeHDError
 from shapehd.models import stages
 from shapehd.models.batches import Batches
+from shapehd.models.calibrate import best_level
 from shapehd.models.checkpoints import load_networks
-from shapehd.models.device import best_device, place
+from shapehd.models.device import Network, best_device, place
 from shapehd.models.loop import WEIGHTS, Log, fit
 from shapehd.models.model import Model, set_newest
 from shapehd.models.networks import Critic, GridDecoder, ShapeNet, SketchNet
@@ -25,16 +23,12 @@ from shapehd.progress import say
 from shapehd.seeds import fingerprint
 from shapehd.workspace import Workspace
 
-Network = TypeVar("Network", bound=nn.Module)
-
 _BUILDS_ON: dict[StageName, tuple[StageName, ...]] = {
     "sketch": (),
     "shape": ("sketch",),
     "prior": (),
     "finetune": ("sketch", "shape", "prior"),
 }
-_LEVELS = np.arange(0.1, 0.61, 0.05).round(2)
-_CALIBRATION_VIEWS = 48
 
 
 @dataclass(frozen=True)
@@ -77,7 +71,7 @@ class Training:
         network = self.config.network
         shape_net = self._trained(name, shape_net=ShapeNet(network))
         model = Model(self.sketch_net(), shape_net, network)
-        model.level = self._best_level(model)
+        model.level = best_level(model, self.data)
         model.origin = {
             "id": self.stage_id(name),
             "dataset": self.data.id,
@@ -117,24 +111,6 @@ class Training:
         load_networks(self.folder(name) / WEIGHTS, named)
         (network,) = named.values()
         return place(network, best_device())
-
-    def _best_level(self, model: Model) -> float:
-        """Return the occupancy at which surfaces best match the validation shapes, by IoU."""
-        examples = self.data.examples("val")
-        scores = np.zeros(len(_LEVELS))
-        for example in examples.sample(
-            min(len(examples), _CALIBRATION_VIEWS), random_state=0
-        ).itertuples():
-            occupancy = model.predict(
-                self.data.view(example.shape_id, example.view), "image"
-            ).occupancy
-            inside, likely = (
-                occupancy[self.data.occupancy(example.shape_id)],
-                occupancy[occupancy > _LEVELS[0]],
-            )
-            both, predicted = ((cells[:, None] > _LEVELS).sum(axis=0) for cells in (inside, likely))
-            scores += both / (predicted + len(inside) - both)
-        return float(_LEVELS[scores.argmax()])
 
     def _export(self) -> None:
         folder = self.workspace.weights / self.stage_id(STAGES[-1])

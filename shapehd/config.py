@@ -146,9 +146,9 @@ Settings = dict[str, Any]
 
 _SHORT_RUN: Settings = {
     "sketch": {"batch": 16, "optimizer": "muon", "learning_rate": 4e-3},
-    "shape": {"batch": 16, "optimizer": "muon", "learning_rate": 3e-3, "balance": 0.7},
+    "shape": {"batch": 16, "optimizer": "muon", "learning_rate": 3e-3, "balance": 0.6},
     "prior": {"batch": 8, "learning_rate": 1e-3},
-    "finetune": {"batch": 16, "learning_rate": 1e-4, "balance": 0.7, "naturalness_share": 0.1},
+    "finetune": {"batch": 16, "learning_rate": 1e-4, "balance": 0.6, "naturalness_share": 0.1},
 }
 
 PRESETS: Mapping[str, Sequence[Settings]] = {
@@ -180,7 +180,8 @@ PRESETS: Mapping[str, Sequence[Settings]] = {
                 "image_size": 64,
                 "encoder_width": 16,
                 "encoder_blocks": 1,
-                "decoder_widths": [32, 16, 8],
+                "code_size": 64,
+                "decoder_widths": [48, 24, 8],
                 "critic_widths": [8, 16, 32],
             },
             "sketch": {"steps": 900, "crops": 1},

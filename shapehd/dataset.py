@@ -63,7 +63,7 @@ class Dataset:
             raise ShapeHDError("some shapes have no views: run `shapehd render`")
         if self.shapes.grid_shard.isna().any():
             raise ShapeHDError("some shapes have no grid: run `shapehd voxelize`")
-        shapes = self.shapes.loc[self.shapes.split == split, ["shape_id", "category"]]
+        shapes = self.shapes.loc[self.shapes.split == split, ["shape_id", "category", "split"]]
         if shapes.empty:
             raise ShapeHDError(
                 f"no shape is in the {split} split: the dataset has only {len(self.shapes)}, "

@@ -48,9 +48,14 @@ class Source:
     front: Axis
 
 
-def find_sources(root: Path, config: SourceConfig) -> list[Source]:
-    """List the meshes of a ShapeNet root, a ModelNet root, or a folder of category folders."""
+def find_sources(root: Path, config: SourceConfig, ignoring: Path | None = None) -> list[Source]:
+    """List the meshes of a ShapeNet root, a ModelNet root, or a folder of category folders.
+
+    `ignoring` keeps a workspace's own samples out when the workspace lies under `root`.
+    """
     paths = find_files(root, MESH_SUFFIXES)
+    if ignoring and root in ignoring.parents:
+        paths = [path for path in paths if not (root / path).is_relative_to(ignoring)]
     if not paths:
         hint = "; unpack its zip files first" if any(root.glob("*.zip")) else ""
         raise ShapeHDError(f"{root} holds no mesh ({', '.join(MESH_SUFFIXES)}){hint}")

@@ -34,6 +34,7 @@ def test_layouts_are_recognised(tmp_path):
     (tmp_path / "lamp/loop").symlink_to(tmp_path)
     found = find_sources(tmp_path, SourceConfig(up="X", front="+y"))
     assert {s.path: (s.shape_id, s.category, s.up, s.front) for s in found} == names
+    assert len(find_sources(tmp_path, SourceConfig(), ignoring=tmp_path / "lamp/deep")) == 5
     assert find_sources(tmp_path / "02958343", SourceConfig())[0].category == "car"
 
 

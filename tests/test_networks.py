@@ -6,8 +6,9 @@ from torch.nn import functional
 
 from shapehd.config import PRESETS, make_config
 from shapehd.models import device
-from shapehd.models.losses import balanced_gradient, gradient_penalty, sketch_losses
+from shapehd.models.losses import balanced_gradient, gradient_penalty, sketch_losses, voxel_loss
 from shapehd.models.networks import Critic, GridDecoder, ResNet, ShapeNet, SketchNet
+from shapehd.models.optimizers import orthogonalise
 
 DEMO = make_config({"preset": "demo"}).network
 
@@ -75,3 +76,21 @@ def test_depth_and_normals_count_on_the_object_alone():
     losses = sketch_losses(torch.full((1, 4, 2, 2), 3.0), torch.zeros(1, 1, 2, 2), truth)
     expected = {"depth": 4, "normal": 9 + 9 + 16, "silhouette": 0.693147}
     assert {name: loss.item() for name, loss in losses.items()} == pytest.approx(expected)
+
+
+def test_balance_weights_each_shape_by_its_volume():
+    occupancy = torch.zeros(2, 10, 10, 10)
+    occupancy[0, 0, 0, :9], occupancy[1, 0, :3, :] = 1, 1
+    occupancy[1, 0, 0, 0] = 0
+    # Volumes of 0.009 and 0.029 weigh 3 to 1. The first shape costs log 2, the second nothing.
+    logits = torch.stack([torch.zeros(10, 10, 10), 100 * (2 * occupancy[1] - 1)])
+    assert voxel_loss(logits, occupancy, balance=0).item() == pytest.approx(0.693147 / 2)
+    assert voxel_loss(logits, occupancy, balance=1).item() == pytest.approx(0.693147 * 3 / 4)
+
+
+@pytest.mark.parametrize("shape", [(12, 40), (40, 12)])
+def test_orthogonalising_keeps_the_directions_and_evens_out_their_sizes(shape):
+    left, _, right = torch.linalg.svd(torch.randn(shape), full_matrices=False)
+    result = left.T @ orthogonalise(left * torch.logspace(-1, 0, 12) @ right) @ right.T
+    torch.testing.assert_close(result, result.diag().diag(), atol=1e-4, rtol=0)
+    assert ((result.diag() > 0.65) & (result.diag() < 1.25)).all()
