@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from jaxtyping import Float, UInt8, UInt32
+from jaxtyping import Float, Int, UInt8
 from PIL import Image
 
 from shapehd.camera import map_directions
@@ -22,10 +22,12 @@ class Light:
     """Radiance from all directions, constant over each texel, and a way to sample it."""
 
     radiance: Float[np.ndarray, "h w 3"]
-    picks: UInt32[np.ndarray, "picks"]
+    picks: Int[np.ndarray, "picks"]
     """Flat texel indices, each repeated in proportion to the power that the texel sends."""
     density: Float[np.ndarray, "h w"]
     """The probability per steradian of a direction in a random one of `picks`."""
+    unshadowed: Float[np.ndarray, "h+1 w+1 3"]
+    """The radiance of a white surface in the open, whose normal is each corner of a texel."""
 
 
 def make_light(radiance: Float[np.ndarray, "h w 3"]) -> Light:
@@ -34,7 +36,19 @@ def make_light(radiance: Float[np.ndarray, "h w 3"]) -> Light:
     picks = np.searchsorted(power, (np.arange(PICKS) + 0.5) / PICKS * power[-1])
     counts = np.bincount(picks, minlength=power.size).reshape(LIGHT_HEIGHT, -1)
     density = counts / PICKS / solid_angles
-    return Light(radiance.astype(np.float32), picks.astype(np.uint32), density.astype(np.float32))
+    return Light(radiance.astype(np.float32), picks, density, _unshadowed(radiance))
+
+
+def _unshadowed(radiance: Float[np.ndarray, "h w 3"]) -> Float[np.ndarray, "h+1 w+1 3"]:
+    """Blur a map with the clamped cosine: for each pair of rows, a circular convolution."""
+    tilts = np.linspace(0, np.pi, LIGHT_HEIGHT + 1)
+    normals = np.stack([np.zeros_like(tilts), np.cos(tilts), -np.sin(tilts)], axis=1)
+    cosines = np.einsum("nd,hwd->nhw", normals, map_directions(LIGHT_HEIGHT)).clip(min=0)
+    kernels = np.fft.rfft(cosines * _solid_angles() / np.pi).conj()
+    blurred = np.fft.irfft(
+        np.einsum("nhf,hfc->nfc", kernels, np.fft.rfft(radiance, axis=1)), axis=1
+    )
+    return np.concatenate([blurred, blurred[:, :1]], axis=1).astype(np.float32)
 
 
 def expose(hdr: Float[np.ndarray, "h w 3"]) -> tuple[Light, UInt8[np.ndarray, "h w 3"]]:

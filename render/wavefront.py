@@ -64,6 +64,7 @@ class _Stage:
         self.world_to_light = _floats([shot.world_to_light for shot in shots])
         self.seeds = _integers([shot.seed for shot in shots])
         self.lights = _floats([np.dstack([s.light.radiance, s.light.density]) for s in shots])
+        self.unshadowed = _floats([shot.light.unshadowed for shot in shots])
         self.picks = _integers([shot.light.picks for shot in shots])
 
     def measure(self, pixels: Int[np.ndarray, "n"]) -> tuple[np.ndarray, np.ndarray]:
@@ -86,7 +87,7 @@ class _Stage:
         def draw(number: Lanes) -> Lanes:
             return _lattice_point(lane % config.samples, config.samples, seed, number)
 
-        def bounce(count: Lanes, ray: Lanes, hit: Lanes, weight: Lanes, light: Lanes) -> Lanes:
+        def bounce(count: Lanes, ray: Lanes, hit: Lanes, weight: Lanes, sums: list[Lanes]) -> Lanes:
             normal, albedo = self._surface(ray, hit)
             point = ray(hit.t) + _LIFT * normal
             weight = weight * albedo
@@ -95,11 +96,9 @@ class _Stage:
             # by aiming at bright parts of the map...
             toward, radiance, density = self._aim(shot, draw(3 * count + 1), draw(3 * count + 2))
             toward = to_light.T @ toward
-            chance = dr.dot(toward, normal) / dr.pi
-            lit = chance > 0
-            lit &= ~self.scene.ray_test(mi.Ray3f(point, toward), False, lit)
-            blend = chance * density / (chance**2 + density**2)
-            light = light + dr.select(lit, weight * radiance * blend, 0)
+            chance = dr.maximum(dr.dot(toward, normal), 0) / dr.pi
+            blocked = self.scene.ray_test(mi.Ray3f(point, toward), False, chance > 0)
+            aimed = weight * radiance * chance * density / (chance**2 + density**2)
 
             # ...and by following the path on, until it leaves the object.
             local = mi.warp.square_to_cosine_hemisphere(draw(3 * count + 3))
@@ -107,22 +106,33 @@ class _Stage:
             hit = self.scene.ray_intersect_preliminary(ray)
             radiance, density = self._sky(shot, to_light @ ray.d)
             chance = dr.maximum(local.z, 1e-6) / dr.pi
-            blend = chance**2 / (chance**2 + density**2)
-            light = light + dr.select(hit.is_valid(), 0, weight * radiance * blend)
-            return count + 1, ray, hit, weight, light
+            followed = weight * radiance * chance**2 / (chance**2 + density**2)
+
+            light = dr.select(blocked, 0, aimed) + dr.select(hit.is_valid(), 0, followed)
+            exact = albedo * self._unshadowed(shot, to_light @ normal)
+            gains = (light, aimed + followed, exact, light)
+            applies = (count == 0, count == 0, count == 0, count > 0)
+            sums = [
+                s + dr.select(a, gain, 0) for s, a, gain in zip(sums, applies, gains, strict=True)
+            ]
+            return count + 1, ray, hit, weight, sums
 
         ray = self._camera_ray(pixel, draw(mi.UInt32(0)))
         hit = self.scene.ray_intersect_preliminary(ray, coherent=True)
         covered = dr.select(hit.is_valid(), mi.Float(1), 0)
-        *_, light = dr.while_loop(
-            (mi.UInt32(0), ray, hit, mi.Color3f(1), mi.Color3f(0)),
+        *_, sums = dr.while_loop(
+            (mi.UInt32(0), ray, hit, mi.Color3f(1), [mi.Color3f(0) for _ in range(4)]),
             lambda count, _ray, hit, *_: hit.is_valid() & (count < config.bounces),
             bounce,
         )
-        rgba = mi.Vector4f(*light, covered)
-        dr.eval(rgba)
-        sums = [dr.block_sum(channel, config.samples).numpy() for channel in rgba]
-        return np.stack(sums, axis=1) / config.samples
+        dr.eval(sums, covered)
+        direct, estimated, exact, bounced = (dr.block_sum(part, config.samples) for part in sums)
+        # What the light would be without shadows is known exactly, so the samples are asked only
+        # for the share that gets through (Heitz et al., 2018). In the open that has no noise.
+        light = exact * direct / dr.maximum(estimated, 1e-20) + bounced
+        channels = [*light, dr.block_sum(covered, config.samples)]
+        dr.eval(channels)
+        return np.stack([channel.numpy() for channel in channels], axis=1) / config.samples
 
     def _camera_ray(self, pixel: Lanes, within: Lanes) -> Lanes:
         to_world = dr.gather(mi.Matrix3f, self.world_to_camera, pixel // IMAGE_SIZE**2).T
@@ -158,15 +168,31 @@ class _Stage:
 
     def _sky(self, shot: Lanes, direction: Lanes) -> tuple[Lanes, Lanes]:
         """Return the radiance from a direction in the map's frame, and `_aim`'s density there."""
-        steps = LIGHT_HEIGHT / dr.pi
-        row = dr.minimum(mi.UInt32(dr.safe_acos(direction.y) * steps), LIGHT_HEIGHT - 1)
-        around = dr.atan2(direction.x, -direction.z) + 2 * dr.pi
-        column = mi.UInt32(around * steps) % (2 * LIGHT_HEIGHT)
-        return self._texel(shot, row * 2 * LIGHT_HEIGHT + column)
+        row, column = _place_in_map(direction)
+        return self._texel(shot, mi.UInt32(row) * 2 * LIGHT_HEIGHT + mi.UInt32(column))
+
+    def _unshadowed(self, shot: Lanes, normal: Lanes) -> Lanes:
+        """Return a white surface's radiance in the open, given its normal in the map's frame."""
+        row, column = _place_in_map(normal)
+        width = 2 * LIGHT_HEIGHT + 1
+        corner = (shot * (LIGHT_HEIGHT + 1) + mi.UInt32(row)) * width + mi.UInt32(column)
+        a, b, c, d = (
+            dr.gather(mi.Color3f, self.unshadowed, corner + step)
+            for step in (0, 1, width, width + 1)
+        )
+        down, across = row - dr.floor(row), column - dr.floor(column)
+        return dr.lerp(dr.lerp(a, b, across), dr.lerp(c, d, across), down)
 
     def _texel(self, shot: Lanes, texel: Lanes) -> tuple[Lanes, Lanes]:
         *radiance, density = dr.gather(mi.Vector4f, self.lights, shot * 2 * LIGHT_HEIGHT**2 + texel)
         return mi.Color3f(*radiance), density
+
+
+def _place_in_map(direction: Lanes) -> tuple[Lanes, Lanes]:
+    """Return the row and the column, with their fractions, that a direction falls in."""
+    down = dr.safe_acos(direction.y) / dr.pi
+    around = dr.atan2(-direction.x, direction.z) / (2 * dr.pi) + 0.5
+    return LIGHT_HEIGHT * dr.clip(down, 0, 0.99999), 2 * LIGHT_HEIGHT * dr.clip(around, 0, 0.99999)
 
 
 def _lattice_point(sample: Lanes, samples: int, seed: Lanes, number: Lanes) -> Lanes:

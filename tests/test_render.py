@@ -41,10 +41,11 @@ def front_shot():
 
 
 def patterned():
-    """The lopsided shape, half inside out, with a repeating texture and another colour behind."""
-    mesh = plain_mesh(lopsided(), normalise=True)
+    """Shelves for light to bounce in, partly inside out, textured, and another colour behind."""
+    shelves = [box((0.3, y, 0.3), (2.8, y + 0.1, 2.1)) for y in (1.3, 2, 2.7)]
+    mesh = plain_mesh(np.concatenate([lopsided(), *shelves]), normalise=True)
     mesh.triangles[::4] = mesh.triangles[::4, ::-1]
-    texture = np.random.default_rng(0).integers(60, 256, (3, 5, 3), np.uint8)
+    texture = np.random.default_rng(0).integers(120, 256, (3, 5, 3), np.uint8)
     return dataclasses.replace(
         mesh,
         uv=mesh.triangles @ np.float32([(3, 0.3), (0.2, 3), (1.1, -0.7)]),
@@ -55,7 +56,7 @@ def patterned():
 
 def test_a_wall_has_the_depth_normal_outline_and_colour_worked_by_hand():
     wall = plain_mesh(box((-0.1, -0.05, -0.2), (0.3, 0.2, 0)), color=(200, 100, 50))
-    (view,) = render(wall, [front_shot()], samples=256)
+    (view,) = render(wall, [front_shot()], samples=1)
 
     # Its face is 2 from the camera, where a unit is 209.2 pixels. +X is on the left, +Y on top.
     expected = np.zeros((256, 256), bool)
@@ -65,7 +66,7 @@ def test_a_wall_has_the_depth_normal_outline_and_colour_worked_by_hand():
     np.testing.assert_allclose(view.normal[expected], [(0, 0, -1)] * expected.sum(), atol=1e-6)
     assert not view.normal[~expected].any()
     # Under an even sky of 1, a convex matte object shows its own colour.
-    assert view.rgb[90:130, 70:140].mean(axis=(0, 1)) == pytest.approx([200, 100, 50], abs=1)
+    assert (view.rgb[90:130, 70:140] == (200, 100, 50)).all()
     assert (view.rgb[~binary_dilation(expected, np.ones((3, 3)))] == 255).all()
 
 
@@ -107,7 +108,7 @@ def test_the_wavefront_converges_to_mitsubas_own_path_tracer():
     use_variant(SCALAR, threads=2)
     reference = traced(stock, 128)
     assert ours.mean(axis=0) == pytest.approx(reference.mean(axis=0), rel=0.003)
-    assert unbounced[:, :3].mean() < 0.99 * reference[:, :3].mean()
+    assert unbounced[:, :3].mean() < 0.98 * reference[:, :3].mean()
     assert error(ours) < 0.015
     assert np.abs(ours - reference)[:, 3].mean() < 0.005
 
