@@ -15,6 +15,7 @@ from shapehd.evaluation.scoring import cut_sweeps, score_examples, summarise
 from shapehd.flows.tracking import curves, log_scores, tracked_run
 from shapehd.models.device import best_device, has_bfloat16
 from shapehd.models.train import Training
+from shapehd.progress import rough_time, say
 from shapehd.workspace import Workspace
 
 _GLANCE = 24
@@ -30,15 +31,21 @@ def train(
     """Train one stage, or all in order. Finished stages are skipped, and broken-off ones resume."""
     place = Workspace(workspace)
     with place.locked():
-        Dataset(place.dataset).examples("train")
+        data = Dataset(place.dataset)
+        data.examples("train")
         config = place.keep(settings or {})
-        with (
-            nullcontext()
-            if mlflow.active_run()
-            else tracked_run(place, "train", config.model_dump())
-        ):
+        parent = tracked_run(place, "train", config.model_dump())
+        with nullcontext() if mlflow.active_run() else parent:  # The pipeline's run is the parent.
+            if stage is None:  # One stage's own bar says how long it has left.
+                _forecast(Training(place, config, data))
             for name in [stage] if stage else STAGES:
                 train_stage(name, place.root, config)
+
+
+def _forecast(training: Training) -> None:
+    if names := [name for name in STAGES if not training.is_done(name)]:
+        duration = rough_time(sum(map(training.seconds_for, names)))
+        say(f"Training {', '.join(names)} on the {best_device().type.upper()} takes {duration}")
 
 
 @task(cache_policy=NO_CACHE, task_run_name="{name}")

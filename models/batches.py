@@ -56,9 +56,10 @@ class Batches(torch.utils.data.Dataset[Batch]):
         self.needs, self.seed = needs, seed
         examples = data.examples("train")
         self.shape_ids, self.views = examples.shape_id.array, examples.view.to_numpy()
+        self.distinct = config.crops * len(examples)
         self._kept: dict[Hashable, Any] = {}
         # Keeping pays only where examples come up again.
-        self._room = _MEMORY if config.steps * config.batch > config.crops * len(examples) else 0
+        self._room = _MEMORY if config.steps * config.batch > self.distinct else 0
 
     def __getitem__(self, step: int) -> Batch:
         random, stride = random_for(self.seed, step), self.network.stride

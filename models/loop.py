@@ -73,6 +73,23 @@ def fit(
     (folder / PROGRESS).unlink(missing_ok=True)
 
 
+def estimate_seconds(
+    stage: Stage, batches: Batches, config: StageConfig, device: torch.device
+) -> float:
+    """Time a few steps, which spoils the stage for training, and scale up to all of them."""
+    loading, stepping = list[float](), list[float]()
+    while len(stepping) < 2 or (sum(stepping) < 0.3 and len(stepping) < 10):
+        start = time.perf_counter()
+        batch = batches[len(stepping)].to(device)
+        loaded = time.perf_counter()
+        stage.step(batch)["loss"].item()
+        loading.append(loaded - start)
+        stepping.append(time.perf_counter() - loaded)
+    # A GPU's batches are loaded while it works, and kept ones are loaded once.
+    loads = 0 if device.type == "cuda" else min(config.steps, batches.distinct / config.batch)
+    return config.steps * min(stepping) + loads * min(loading)
+
+
 def learning_rate(step: int, config: StageConfig) -> float:
     """Rise over the first twentieth of the steps, hold, and fall over the last half."""
     share = (step - 0.5) / config.steps

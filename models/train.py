@@ -2,8 +2,10 @@
 
 import argparse
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -16,7 +18,7 @@ from shapehd.models.batches import Batches
 from shapehd.models.calibrate import best_level
 from shapehd.models.checkpoints import load_networks
 from shapehd.models.device import Network, best_device, place
-from shapehd.models.loop import WEIGHTS, Log, fit
+from shapehd.models.loop import WEIGHTS, Log, estimate_seconds, fit
 from shapehd.models.model import Model, set_newest
 from shapehd.models.networks import Critic, GridDecoder, ShapeNet, SketchNet
 from shapehd.progress import say
@@ -59,7 +61,7 @@ class Training:
             self.data.examples("val")  # Better to miss it now than after the last step.
             seed = (self.config.seed, name)
             torch.manual_seed(int(fingerprint(seed), 16))
-            stage = self._stage(name)
+            stage = self._stage(name, self._trained)
             settings = getattr(self.config, name)
             batches = Batches(self.data, self.config.network, settings, stage.needs, seed)
             fit(name, stage, batches, settings, best_device(), self.folder(name), log)
@@ -83,21 +85,29 @@ class Training:
     def sketch_net(self) -> SketchNet:
         return self._trained("sketch", sketch_net=SketchNet(self.config.network)).eval()
 
-    def _stage(self, name: StageName) -> stages.Stage:
+    def seconds_for(self, name: StageName) -> float:
+        """Estimate how long a whole stage takes here, by trying it on untrained networks."""
+        stage = self._stage(name, lambda _, **named: place(named.popitem()[1], best_device()))
+        settings = getattr(self.config, name)
+        batches = Batches(self.data, self.config.network, settings, stage.needs, name)
+        return estimate_seconds(stage, batches, settings, best_device())
+
+    def _stage(self, name: StageName, earlier: Callable[..., Any]) -> stages.Stage:
+        """Set up a stage. `earlier` provides the networks of other stages, as `_trained` does."""
         config, network, device = self.config, self.config.network, best_device()
         match name:
             case "sketch":
                 return stages.Sketch(place(SketchNet(network), device), config.sketch)
             case "shape":
-                shape_net = place(ShapeNet(network), device)
-                return stages.Shape(shape_net, self.sketch_net(), config.shape)
+                sketch_net = earlier("sketch", sketch_net=SketchNet(network))
+                return stages.Shape(place(ShapeNet(network), device), sketch_net, config.shape)
             case "prior":
                 generator = place(GridDecoder(network), device)
                 return stages.Prior(generator, place(Critic(network), device), config.prior)
             case "finetune":
-                sketch_net = self.sketch_net()
-                shape_net = self._trained("shape", shape_net=ShapeNet(network))
-                critic = self._trained("prior", critic=Critic(network))
+                sketch_net = earlier("sketch", sketch_net=SketchNet(network))
+                shape_net = earlier("shape", shape_net=ShapeNet(network))
+                critic = earlier("prior", critic=Critic(network))
                 supervised = stages.Shape(shape_net, sketch_net, config.finetune)
                 return stages.Finetune(supervised, critic, config.finetune)
 

@@ -22,5 +22,12 @@ def progress_bar(name: str, total: int, unit: str, done: int = 0) -> "tqdm[NoRet
     )
 
 
+def rough_time(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 1.5 * length:
+            return f"about {seconds / length:.0f} {unit}"
+    return "a minute or so" if seconds > 30 else "a few moments"
+
+
 def say(message: str) -> None:
     tqdm.write(message, file=sys.stderr)

@@ -48,6 +48,7 @@ def test_a_run_ends_with_scores_pictures_and_a_command_that_works(project):
 
     progress = (project / "stderr.txt").read_text()
     assert "7 found, 6 built, 0 reused, 1 skipped" in progress and " left" in progress
+    assert "Training sketch, shape, prior, finetune on the" in progress
     assert processes_in(project) == []
 
 

@@ -38,6 +38,7 @@ def weights(training, stage):
     return load_file(training.folder(stage) / loop.WEIGHTS)
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="cuDNN does not repeat itself exactly")
 def test_a_broken_off_run_ends_with_the_same_weights(training, monkeypatch):
     unbroken, broken = training(SHORT), training(SHORT, "b")
     run(unbroken)
