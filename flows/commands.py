@@ -66,10 +66,11 @@ def _run_flow(arguments: Namespace, workspace: Workspace) -> Any:
 
     with workspace.locked(), prefect_server(workspace) as wait, redirect_stdout(sys.stderr):
         say(f"Starting Prefect and MLflow for {_short(workspace.root)}")
-        from shapehd.flows.tracking import experiment_id
+        from shapehd.flows.tracking import connected, experiment_id
 
         flow = getattr(import_module(f"shapehd.flows.{module}"), name)
-        experiment_id(workspace)  # A new store's tables are made while the server starts.
+        with connected(workspace):
+            experiment_id(workspace)  # A new store's tables are made while the server starts.
         wait()
         stage = {"stage": arguments.stage} if name == "train" else {}
         return flow(workspace=workspace.root, settings=settings, **stage)

@@ -27,7 +27,7 @@ def prefect_server(workspace: Workspace) -> Iterator[Callable[[], None]]:
     """
     if url := os.environ.get("PREFECT_API_URL"):
         require_answer(f"{url.rstrip('/')}/health", "the Prefect server in PREFECT_API_URL")
-        yield lambda: None
+        yield _greet
         return
 
     workspace.prefect.mkdir(parents=True, exist_ok=True)
@@ -64,6 +64,19 @@ def require_answer(url: str, name: str, seconds: float = 20) -> None:
         # Any answer will do, even an unknown certificate: the client has settings for those.
         if "CERTIFICATE" not in str(error):
             raise ShapeHDError(f"cannot reach {name}: {error}") from error
+
+
+def _greet() -> None:
+    """Check that what answers at `PREFECT_API_URL` is a Prefect API that lets us in."""
+    from prefect import get_client
+
+    try:
+        with get_client(sync_client=True) as client:
+            client.hello().json()
+    except (httpx.HTTPError, RuntimeError, ValueError) as error:
+        raise ShapeHDError(
+            f"PREFECT_API_URL leads to no usable Prefect API (it usually ends in /api): {error}"
+        ) from error
 
 
 def _flush_client() -> None:

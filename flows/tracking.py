@@ -7,6 +7,7 @@ from typing import Any
 
 import mlflow
 from mlflow.entities import Metric
+from mlflow.exceptions import MlflowException
 
 from shapehd.errors import ShapeHDError
 from shapehd.evaluation.scoring import MODEL, Summary
@@ -36,15 +37,16 @@ def connected(workspace: Workspace) -> Iterator[None]:
     mlflow.set_tracking_uri(tracking_uri(workspace))
     try:
         yield
+    except MlflowException as error:
+        raise ShapeHDError(f"MLflow: {error}") from error
     finally:
         if not was_set:
             mlflow.set_tracking_uri(None)  # type: ignore[arg-type]
 
 
 def experiment_id(workspace: Workspace) -> str:
-    """Return the experiment's id. The first call makes it, and a new store's tables too."""
-    uri = tracking_uri(workspace)
-    client = mlflow.MlflowClient(uri)
+    """Return the experiment's id while `connected`. The first call makes it, and the tables."""
+    uri, client = mlflow.get_tracking_uri(), mlflow.MlflowClient()
     if experiment := client.get_experiment_by_name(EXPERIMENT):
         if experiment.lifecycle_stage != "active":
             raise ShapeHDError(

@@ -9,12 +9,15 @@ from PIL import Image
 from shapehd.errors import ShapeHDError
 from shapehd.images import Picture, open_image, to_rgb
 
+MAX_SIDE = 16384
+
 Input = str | Path | np.ndarray | Image.Image
 
 
 def read_photo(photo: Input) -> tuple[Picture, Bool[np.ndarray, "h w"] | None]:
     """Return a photo's colours and, if it is a cut-out, where it is opaque."""
     image = _as_image(photo)
+    _check_size(image.size)
     return np.asarray(to_rgb(image)), _opaque(image)
 
 
@@ -51,6 +54,7 @@ def read_depth(depth: Input) -> Float[np.ndarray, "h w"]:
         raise ShapeHDError(
             f"a depth map has one number a pixel, not {values.dtype} of shape {values.shape}"
         )
+    _check_size(values.shape)
     return np.where(np.isfinite(values) & (values > 0), values, 0).astype(np.float32)
 
 
@@ -75,6 +79,11 @@ def _opaque(image: Image.Image) -> Bool[np.ndarray, "h w"] | None:
         return None
     opaque = np.asarray(image.convert("RGBA").getchannel("A")) > 127
     return None if opaque.all() else opaque
+
+
+def _check_size(sides: tuple[int, ...]) -> None:
+    if max(sides) > MAX_SIDE:
+        raise ShapeHDError(f"a side of {max(sides)} pixels is past the limit of {MAX_SIDE}")
 
 
 def _size(image: np.ndarray) -> str:

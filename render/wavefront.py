@@ -109,11 +109,13 @@ class _Stage:
             followed = weight * radiance * chance**2 / (chance**2 + density**2)
 
             light = dr.select(blocked, 0, aimed) + dr.select(hit.is_valid(), 0, followed)
-            exact = albedo * self._unshadowed(shot, to_light @ normal)
-            gains = (light, aimed + followed, exact, light)
-            applies = (count == 0, count == 0, count == 0, count > 0)
+            unshadowed = albedo * self._unshadowed(shot, to_light @ normal)
+            direct, estimated, exact, bounced = sums
             sums = [
-                s + dr.select(a, gain, 0) for s, a, gain in zip(sums, applies, gains, strict=True)
+                dr.select(count == 0, light, direct),
+                dr.select(count == 0, aimed + followed, estimated),
+                dr.select(count == 0, unshadowed, exact),
+                dr.select(count == 0, 0, bounced + light),
             ]
             return count + 1, ray, hit, weight, sums
 

@@ -59,6 +59,9 @@ def find_sources(root: Path, config: SourceConfig, ignoring: Path | None = None)
     if not paths:
         hint = "; unpack its zip files first" if any(root.glob("*.zip")) else ""
         raise ShapeHDError(f"{root} holds no mesh ({', '.join(MESH_SUFFIXES)}){hint}")
+    for path in paths:
+        if re.search("[\ud800-\udfff]", path):
+            raise ShapeHDError(f"rename {path!a}: the dataset's tables need names in UTF-8")
     return [_recognise(root, path, config) for path in paths]
 
 

@@ -231,3 +231,10 @@ def test_a_server_that_is_down_is_named(tmp_path):
         url = f"http://127.0.0.1:{unused.getsockname()[1]}"
         for name in ("PREFECT_API_URL", "MLFLOW_TRACKING_URI"):
             assert name in shapehd_cli("run", cwd=tmp_path, env={name: url}, status=1).stderr
+
+
+def test_a_mistyped_address_is_named(servers, tmp_path):
+    no_api = servers | {"PREFECT_API_URL": servers["PREFECT_API_URL"].removesuffix("/api")}
+    assert "ends in /api" in shapehd_cli("run", cwd=tmp_path, env=no_api, status=1).stderr
+    no_store = servers | {"MLFLOW_TRACKING_URI": "sqlit:///team.db"}
+    assert "sqlit" in shapehd_cli("run", cwd=tmp_path, env=no_store, status=1).stderr

@@ -73,6 +73,7 @@ def test_a_depth_map_is_the_same_in_any_unit_kind_or_file(model, view, tmp_path)
         (lambda m, v: m.reconstruct(v.rgb.transpose(2, 0, 1)), r"\(3, 256, 256\)"),
         (lambda m, v: m.reconstruct(v.rgb, v.silhouette[:100]), "256 x 100"),
         (lambda m, v: m.reconstruct(v.rgb, 0 * v.rgb), "mask is empty"),
+        (lambda m, v: m.complete(np.ones((2, 99_999))), "limit of 16384"),
         (lambda m, v: m.complete(0 * v.ray_depth), "no object"),
         (lambda m, v: m.complete(v.rgb), "one number a pixel"),
         (lambda m, v: m.complete(v.ray_depth, kind="disparity"), "'z' or 'ray'"),

@@ -1,3 +1,6 @@
+import os
+import sys
+
 import numpy as np
 import pytest
 import trimesh
@@ -36,6 +39,13 @@ def test_layouts_are_recognised(tmp_path):
     assert {s.path: (s.shape_id, s.category, s.up, s.front) for s in found} == names
     assert len(find_sources(tmp_path, SourceConfig(), ignoring=tmp_path / "lamp/deep")) == 5
     assert find_sources(tmp_path / "02958343", SourceConfig())[0].category == "car"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="others allow no such name")
+def test_a_file_name_that_is_not_utf8_is_named(tmp_path):
+    (tmp_path / os.fsdecode(b"caf\xe9.obj")).touch()
+    with pytest.raises(ShapeHDError, match="rename 'caf"):
+        find_sources(tmp_path, SourceConfig())
 
 
 @pytest.mark.parametrize("suffix", ["obj", "OFF", "ply", "stl", "glb", "dae"])
