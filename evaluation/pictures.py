@@ -5,6 +5,7 @@ import pandas as pd
 import torch
 from PIL import Image
 
+from shapehd.camera import IMAGE_SIZE
 from shapehd.dataset import Dataset
 from shapehd.images import Picture, contact_sheet
 from shapehd.models.model import INPUTS, Model
@@ -24,11 +25,11 @@ def spread(table: pd.DataFrame, count: int) -> pd.DataFrame:
 def dataset_sheet(data: Dataset) -> Image.Image:
     """Show some shapes' first views, sketches and grids, as far as they have them."""
     blank = np.full((2, 2, 3), 255, np.uint8)
-    rows = []
+    whole, rows = Crop.whole(IMAGE_SIZE, IMAGE_SIZE), []
     for shape in spread(data.shapes, 8).itertuples():
         views = [data.view(shape.shape_id, index) for index in range(min(shape.views, 3))]
         row = [blank] * (3 - len(views)) + [view.rgb for view in views]
-        row += _true_sketch(views[-1], Crop.whole(256, 256), 256) if views else [blank] * 3
+        row += _true_sketch(views[-1], whole, IMAGE_SIZE) if views else [blank] * 3
         has_grid = pd.notna(shape.grid_shard)
         rows.append([*row, draw_grid(data.occupancy(shape.shape_id), 0.5) if has_grid else blank])
     return contact_sheet(rows, ["view", "view", "view", *SKETCH_TITLES, "grid, from the front"])

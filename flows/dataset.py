@@ -90,10 +90,12 @@ def _build(name: str, parts: Sequence[Part], folder: Path, changes: Settings) ->
         else:
             sources = write_samples(root, config.source.samples)
         say(f"{len(sources)} meshes in {root}, with the {config.preset} preset")
-        jobs = missing_work(sources, parts, current_rows(root, workspace.dataset, sources, recipes))
-        skipped = _run_jobs(name, jobs, root, workspace, config, recipes) if jobs else {}
-
         rows = current_rows(root, workspace.dataset, sources, recipes)
+        skipped = {}
+        if jobs := missing_work(sources, parts, rows):
+            skipped = _run_jobs(name, jobs, root, workspace, config, recipes)
+            rows = current_rows(root, workspace.dataset, sources, recipes)
+
         for job in missing_work(sources, parts, rows):
             skipped.setdefault(job.source.path, "its files changed while it was being built")
         for path, reason in sorted(skipped.items())[:_SKIPS_TO_SHOW]:

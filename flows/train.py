@@ -54,7 +54,7 @@ def train_stage(name: StageName, folder: Path, config: Config) -> None:
     data = Dataset(workspace.dataset)
     training = Training(workspace, config, data)
     if training.is_done(name):
-        training.train(name, log=lambda step, figures: None)
+        training.train(name)
         return
 
     device = best_device().type

@@ -15,7 +15,7 @@ from shapehd.models.batches import Batches
 from shapehd.models.checkpoints import load_progress, save_networks, save_progress
 from shapehd.models.stages import Stage
 from shapehd.progress import progress_bar
-from shapehd.seeds import fingerprint
+from shapehd.seeds import seed_for
 
 Log = Callable[[int, dict[str, float]], None]
 """Takes a step, and the mean of each figure since the last call."""
@@ -49,7 +49,7 @@ def fit(
     recent, saved = [], time.monotonic()
     with progress_bar(name, config.steps, "steps", start) as bar:
         for step, batch in enumerate(loader, start + 1):
-            torch.manual_seed(int(fingerprint(batches.seed, step), 16))
+            torch.manual_seed(seed_for(batches.seed, step))
             for _, optimizer in stage.learners.values():
                 optimizer.param_groups[0]["lr"] = learning_rate(step, config)
             figures = stage.step(batch.to(device))

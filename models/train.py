@@ -22,7 +22,7 @@ from shapehd.models.loop import WEIGHTS, Log, estimate_seconds, fit
 from shapehd.models.model import Model, set_newest
 from shapehd.models.networks import Critic, GridDecoder, ShapeNet, SketchNet
 from shapehd.progress import say
-from shapehd.seeds import fingerprint
+from shapehd.seeds import fingerprint, seed_for
 from shapehd.workspace import Workspace
 
 _BUILDS_ON: dict[StageName, tuple[StageName, ...]] = {
@@ -53,14 +53,14 @@ class Training:
     def is_done(self, name: StageName) -> bool:
         return (self.folder(name) / WEIGHTS).exists()
 
-    def train(self, name: StageName, log: Log) -> None:
+    def train(self, name: StageName, log: Log = lambda step, figures: None) -> None:
         """Train a stage unless it is done. The last one also exports the model."""
         if self.is_done(name):
             say(f"{name:<9} already trained")
         else:
             self.data.examples("val")  # Better to miss it now than after the last step.
             seed = (self.config.seed, name)
-            torch.manual_seed(int(fingerprint(seed), 16))
+            torch.manual_seed(seed_for(seed))
             stage = self._stage(name, self._trained)
             settings = getattr(self.config, name)
             batches = Batches(self.data, self.config.network, settings, stage.needs, seed)
@@ -70,6 +70,8 @@ class Training:
 
     def model(self, name: StageName) -> Model:
         """Return the model as it stands after the `shape` or the `finetune` stage."""
+        if Model.is_saved(exported := self.workspace.weights / self.stage_id(name)):
+            return Model.load(exported)
         network = self.config.network
         shape_net = self._trained(name, shape_net=ShapeNet(network))
         model = Model(self.sketch_net(), shape_net, network)
@@ -139,7 +141,7 @@ def main() -> None:
         training = Training(workspace, workspace.config(), Dataset(workspace.dataset))
         with workspace.locked():
             for name in [arguments.stage] if arguments.stage else STAGES:
-                training.train(name, log=lambda step, figures: None)
+                training.train(name)
     except ShapeHDError as error:
         sys.exit(f"shapehd: {error}")
 

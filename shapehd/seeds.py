@@ -12,6 +12,10 @@ def fingerprint(*values: object) -> str:
     return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
 
 
+def seed_for(*values: object) -> int:
+    return int(fingerprint(*values), 16)
+
+
 def random_for(*values: object) -> np.random.Generator:
     """Return a generator that depends on `values` alone."""
-    return np.random.default_rng(int(fingerprint(*values), 16))
+    return np.random.default_rng(seed_for(*values))
