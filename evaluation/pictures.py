@@ -1,12 +1,11 @@
-"""Sheets of pictures that show a dataset and a model at a glance."""
+"""Sheets of pictures that show a model at a glance."""
 
-import numpy as np
 import pandas as pd
 import torch
 from PIL import Image
 
-from shapehd.camera import IMAGE_SIZE
 from shapehd.dataset import Dataset
+from shapehd.evaluation.sampling import spread
 from shapehd.images import Picture, contact_sheet
 from shapehd.models.model import INPUTS, Model
 from shapehd.models.networks import SketchNet
@@ -14,25 +13,6 @@ from shapehd.models.preprocess import Crop, depth_input, image_input
 from shapehd.models.shape import SKETCH_TITLES, draw_sketch
 from shapehd.view import View
 from shapehd.voxelize.picture import GREY, draw_grid
-
-
-def spread(table: pd.DataFrame, count: int) -> pd.DataFrame:
-    """Return up to `count` rows, evenly spaced, so that none is picked for its looks."""
-    count = min(count, len(table))
-    return table.iloc[((np.arange(count) + 0.5) * len(table) / count).astype(int)]
-
-
-def dataset_sheet(data: Dataset) -> Image.Image:
-    """Show some shapes' first views, sketches and grids, as far as they have them."""
-    blank = np.full((2, 2, 3), 255, np.uint8)
-    whole, rows = Crop.whole(IMAGE_SIZE, IMAGE_SIZE), []
-    for shape in spread(data.shapes, 8).itertuples():
-        views = [data.view(shape.shape_id, index) for index in range(min(shape.views, 3))]
-        row = [blank] * (3 - len(views)) + [view.rgb for view in views]
-        row += _true_sketch(views[-1], whole, IMAGE_SIZE) if views else [blank] * 3
-        has_grid = pd.notna(shape.grid_shard)
-        rows.append([*row, draw_grid(data.occupancy(shape.shape_id), 0.5) if has_grid else blank])
-    return contact_sheet(rows, ["view", "view", "view", *SKETCH_TITLES, "grid, from the front"])
 
 
 @torch.inference_mode()

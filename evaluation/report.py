@@ -7,7 +7,8 @@ import pandas as pd
 from PIL import Image
 
 from shapehd.dataset import Dataset
-from shapehd.evaluation.pictures import gallery, spread
+from shapehd.evaluation.pictures import gallery
+from shapehd.evaluation.sampling import spread
 from shapehd.evaluation.scoring import MEAN_SHAPE, MODEL, TRUTH, Summary
 from shapehd.models.model import Model
 

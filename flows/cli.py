@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from shapehd import DEFAULT_WORKSPACE
+from shapehd import DEFAULT_WORKSPACE, open_dataset
 from shapehd.errors import ShapeHDError
 
 _FLOWS = {
@@ -14,6 +14,7 @@ _FLOWS = {
     "dataset": "render and voxelize",
     "render": "render each mesh's views",
     "voxelize": "turn each mesh into a solid 128^3 grid",
+    "check": "prove that images, cameras and grids agree, and draw a contact sheet",
     "train": "train one stage, or all four in order",
     "evaluate": "score the newest model, report on it and register it",
 }
@@ -30,6 +31,12 @@ def main(argv: Sequence[str] | None = None) -> None:
             from shapehd.flows.reconstruct import reconstruct
 
             reconstruct(arguments)
+        elif arguments.command == "export":
+            from shapehd.flows.export import export
+
+            data = open_dataset(arguments.workspace)
+            count = export(data, arguments.out, arguments.names, arguments.only)
+            print(f"{count} shapes in {arguments.out}")
         else:
             from shapehd.flows.commands import run_flow_command
 
@@ -62,6 +69,10 @@ def _parser() -> argparse.ArgumentParser:
     for name, purpose in _FLOWS.items():
         _add_flow_options(add_command(name, purpose), name)
     _add_reconstruct_options(add_command("reconstruct", "turn photos or depth maps into shapes"))
+    add = add_command("export", "write the dataset as PNG, JSON and binvox files").add_argument
+    add("out", type=Path, metavar="DIR", help="a new folder")
+    add("names", nargs="*", metavar="NAME", help="shape ids or categories (default: all)")
+    add("--only", choices=("views", "grids"))
     return parser
 
 
@@ -69,6 +80,8 @@ def _add_flow_options(command: argparse.ArgumentParser, name: str) -> None:
     def setting(flag: str, path: str, metavar: str, purpose: str) -> None:
         command.add_argument(flag, dest=f"setting:{path}", metavar=metavar, help=purpose)
 
+    if name == "check":
+        return
     if name == "train":
         stages = ("sketch", "shape", "prior", "finetune")
         command.add_argument("stage", nargs="?", choices=stages, help="default: all, in order")
@@ -79,12 +92,34 @@ def _add_flow_options(command: argparse.ArgumentParser, name: str) -> None:
             "setting:meshes",
             nargs="?",
             metavar="MESHES",
-            help="a ShapeNet or ModelNet root, or a folder whose first level names the category "
+            help="a ShapeNet or ModelNet root, zipped or not, or a folder whose first level names "
+            "the category "
             "(default: the workspace's, or else the built-in samples)",
         )
         setting("--up", "source.up", "AXIS", "a plain folder's up axis (default: y)")
         setting("--front", "source.front", "AXIS", "the axis it faces (default: --front=-z)")
+        command.add_argument(
+            "--axes",
+            action="append",
+            metavar="CATEGORY=UP,FRONT",
+            help="one category's axes, in any layout, such as sofa=z,-x",
+        )
+        setting(
+            "--categories",
+            "source.categories",
+            "LIST",
+            "names or synset ids, such as chair,car,plane; or paper3, paper13 or all (default)",
+        )
+        setting("--limit", "source.limit", "N", "the most shapes of each category (0: all)")
+        setting(
+            "--split", "source.split", "HOW", "random (default), source, or a file like all.csv"
+        )
         setting("--workers", "workers", "N", "processes (default: one for each core)")
+        setting("--cluster", "cluster", "ADDRESS", "a Dask scheduler whose workers are to build")
+    if name == "dataset":
+        command.add_argument(
+            "--prune", action="store_true", help="then delete what only earlier states use"
+        )
     if name in ("run", "dataset", "render"):
         setting("--views", "render.views", "N", "views of each shape")
         setting("--hdri", "render.hdri", "DIR", "HDR environment maps (default: built-in skies)")

@@ -2,12 +2,13 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import sys
 import sysconfig
 from argparse import Namespace
-from contextlib import redirect_stdout
+from contextlib import ExitStack, redirect_stdout
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,10 +16,12 @@ from typing import TYPE_CHECKING, Any
 from shapehd import DEFAULT_WORKSPACE, open_dataset
 from shapehd.config import Settings, merge
 from shapehd.errors import ShapeHDError
+from shapehd.meshes.tree import check_root
 from shapehd.progress import say
 from shapehd.workspace import Workspace, read_settings
 
 if TYPE_CHECKING:
+    from shapehd.flows.check import Checked
     from shapehd.flows.evaluate import Evaluation
 
 _FLOW_OF = {
@@ -26,6 +29,7 @@ _FLOW_OF = {
     "dataset": ("dataset", "dataset"),
     "render": ("dataset", "render"),
     "voxelize": ("dataset", "voxelize"),
+    "check": ("check", "check"),
     "train": ("train", "train"),
     "evaluate": ("evaluate", "evaluate"),
 }
@@ -39,6 +43,8 @@ def run_flow_command(arguments: Namespace) -> None:
         print(json.dumps(result.summary, indent=2))
     elif arguments.command in ("run", "evaluate"):
         _print_evaluation(result, arguments.workspace)
+    elif arguments.command == "check":
+        _print_check(result)
     elif arguments.command == "train":
         print(f"The weights are in {_short(workspace.checkpoints)}.")
         if arguments.stage in (None, "finetune"):
@@ -48,32 +54,44 @@ def run_flow_command(arguments: Namespace) -> None:
 
         print(describe(result))
         print(f"Pictures: {_short(workspace.reports / 'dataset.png')}")
+        if getattr(arguments, "prune", False):
+            from shapehd.states import prune
+
+            with workspace.locked("dataset"), workspace.locked("models"):
+                print(f"Freed {prune(open_dataset(workspace.root)) / 1e6:,.1f} MB")
 
 
 def _run_flow(arguments: Namespace, workspace: Workspace) -> Any:
     from shapehd.flows.server import prefect_server
 
     # What can be refused is refused before any server starts.
-    settings = _settings(arguments)
-    config = workspace.config(settings)
     module, name = _FLOW_OF[arguments.command]
-    if name in ("train", "evaluate"):
+    given: dict[str, Any] = {} if name == "check" else {"settings": _settings(arguments)}
+    config = workspace.config(given.get("settings"))
+    if name in ("check", "train", "evaluate"):
         open_dataset(workspace.root)
     else:
-        for folder in (config.meshes, config.render.hdri, config.render.photos):
+        if config.meshes:
+            check_root(config.meshes)
+        for folder in (config.render.hdri, config.render.photos):
             if folder and not folder.is_dir():
                 raise ShapeHDError(f"{folder} is not a folder")
+    if name == "train":
+        given["stage"] = arguments.stage
 
-    with workspace.locked(), prefect_server(workspace) as wait, redirect_stdout(sys.stderr):
+    with ExitStack() as stack, redirect_stdout(sys.stderr):
+        if name != "check":
+            stack.enter_context(workspace.locked("dataset" if module == "dataset" else "models"))
         say(f"Starting Prefect and MLflow for {_short(workspace.root)}")
-        from shapehd.flows.tracking import connected, experiment_id
+        with workspace.turn():  # Two commands must not make the two databases at once.
+            wait = stack.enter_context(prefect_server(workspace))
+            from shapehd.flows.tracking import connected, experiment_id
 
-        flow = getattr(import_module(f"shapehd.flows.{module}"), name)
-        with connected(workspace):
-            experiment_id(workspace)  # A new store's tables are made while the server starts.
-        wait()
-        stage = {"stage": arguments.stage} if name == "train" else {}
-        return flow(workspace=workspace.root, settings=settings, **stage)
+            flow = getattr(import_module(f"shapehd.flows.{module}"), name)
+            with connected(workspace):
+                experiment_id(workspace)  # A new store's tables are made while the server starts.
+            wait()
+        return flow(workspace=workspace.root, **given)
 
 
 def _settings(arguments: Namespace) -> Settings:
@@ -85,6 +103,11 @@ def _settings(arguments: Namespace) -> Settings:
             raise ShapeHDError(f"--set takes NAME=VALUE, not {assignment!r}")
         value = text.strip("[]").split(",") if path.endswith("widths") else text
         layers.append(_nested(path, value))
+    for assignment in getattr(arguments, "axes", None) or []:
+        if not (match := re.fullmatch(r"(.+)=([^,]*),([^,]*)", assignment)):
+            raise ShapeHDError(f"--axes takes CATEGORY=UP,FRONT, not {assignment!r}")
+        category, up, front = (part.strip() or None for part in match.groups())
+        layers.append({"source": {"axes": {category: {"up": up, "front": front}}}})
     for name, given in vars(arguments).items():
         if name.startswith("setting:") and given is not None:
             layers.append(_nested(name.removeprefix("setting:"), given))
@@ -94,6 +117,15 @@ def _settings(arguments: Namespace) -> Settings:
 def _nested(path: str, value: object) -> Settings:
     name, _, rest = path.partition(".")
     return {name: _nested(rest, value) if rest else value}
+
+
+def _print_check(checked: "Checked") -> None:
+    for shape_id, fault in checked.faults.items():
+        print(f"{shape_id}: {fault}")
+    print(f"{checked.shapes} shapes checked, {len(checked.faults)} bad")
+    print(f"Pictures: {' '.join(map(_short, checked.sheets))}")
+    if checked.faults:
+        sys.exit(1)
 
 
 def _print_evaluation(evaluation: "Evaluation", workspace: Path) -> None:

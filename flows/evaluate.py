@@ -12,7 +12,7 @@ from shapehd.dataset import Dataset
 from shapehd.evaluation.report import write_report
 from shapehd.evaluation.scoring import MODEL, Summary, cut_sweeps, score_examples, summarise
 from shapehd.flows.registry import challenge, register
-from shapehd.flows.tracking import log_scores, tracked_run
+from shapehd.flows.tracking import log_dataset, tracked_run
 from shapehd.models.model import Model, weights_folder
 from shapehd.workspace import Workspace
 
@@ -28,18 +28,24 @@ class Evaluation:
 
 
 @flow
-def evaluate(workspace: Path = DEFAULT_WORKSPACE, settings: Settings | None = None) -> Evaluation:
-    """Score the newest model on the test shapes, beside its baselines, and register it."""
+def evaluate(
+    workspace: Path = DEFAULT_WORKSPACE, settings: Settings | None = None, state: str | None = None
+) -> Evaluation:
+    """Score the newest model on the test shapes, beside its baselines, and register it.
+
+    `state` names a state of the dataset other than the current one.
+    """
     place = Workspace(workspace)
-    with place.locked():
+    with place.locked("models"):
         folder = weights_folder(place.root)
-        model, data = Model.load(folder), Dataset(place.dataset)
+        model, data = Model.load(folder), Dataset(place.dataset, state)
         config = place.keep(settings or {})
         validation, test = (
             data.examples(split, config.evaluate.views) for split in ("val", "test")
         )
-        params = config.evaluate.model_dump() | {"dataset": data.id, "model": model.origin}
+        params = config.evaluate.model_dump() | {"model": model.origin}
         with tracked_run(place, "evaluate", params):
+            log_dataset(data, "evaluation")
             tuning = score_examples(model, data, validation, baselines=True, distances=False)
             scores = cut_sweeps(
                 score_examples(model, data, test, baselines=True, distances=True), tuning
@@ -57,3 +63,13 @@ def evaluate(workspace: Path = DEFAULT_WORKSPACE, settings: Settings | None = No
 
             version = register(folder, model)
             return Evaluation(summary, report, version, challenge(version, model, beats, place))
+
+
+def log_scores(summary: Summary, prefix: str = "") -> None:
+    """Log `iou_image`, `chamfer_depth` and so on; a baseline's under its name, as `truth/...`."""
+    metrics = {}
+    for row in summary:
+        owner = "" if row["method"] == MODEL else f"{row['method']}/"
+        for name in ("iou", "chamfer"):
+            metrics[f"{owner}{prefix}{name}_{row['input']}"] = row[name]
+    mlflow.log_metrics(metrics)

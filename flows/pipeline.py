@@ -6,9 +6,10 @@ from prefect import flow
 
 from shapehd import DEFAULT_WORKSPACE
 from shapehd.config import Settings
+from shapehd.dataset import Dataset
 from shapehd.flows.dataset import changes_of, dataset, describe
-from shapehd.flows.evaluate import Evaluation, evaluate
-from shapehd.flows.tracking import log_scores, tracked_run
+from shapehd.flows.evaluate import Evaluation, evaluate, log_scores
+from shapehd.flows.tracking import tracked_run
 from shapehd.flows.train import train
 from shapehd.progress import say
 from shapehd.workspace import Workspace
@@ -24,9 +25,11 @@ def pipeline(
     """Render, voxelize, train the four stages, evaluate and register."""
     place = Workspace(workspace)
     config = place.config(changes_of(meshes, views, settings))
-    with place.locked(), tracked_run(place, "pipeline", config.model_dump()):
-        say(describe(dataset(workspace, meshes, views, settings)))
-        train(workspace)
-        evaluation = evaluate(workspace)
+    with place.locked("models"), tracked_run(place, "pipeline", config.model_dump()):
+        with place.locked("dataset"):
+            say(describe(dataset(workspace, meshes, views, settings)))
+            state = Dataset(place.dataset).state
+        train(workspace, state=state)
+        evaluation = evaluate(workspace, state=state)
         log_scores(evaluation.summary)
         return evaluation

@@ -25,7 +25,7 @@ from shapehd.workspace import Workspace
 NAME = "shapehd"
 ALIAS = "champion"
 
-_NOT_FOR_INFERENCE = ("mitsuba", "numba", "prefect", "pycollada", "uvicorn")
+_NOT_FOR_INFERENCE = ("mapbox", "mitsuba", "numba", "prefect", "pycollada", "uvicorn")
 
 
 def register(folder: Path, model: Model) -> str:

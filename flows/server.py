@@ -33,7 +33,7 @@ def prefect_server(workspace: Workspace) -> Iterator[Callable[[], None]]:
     workspace.prefect.mkdir(parents=True, exist_ok=True)
     log_path = workspace.prefect / "server.log"
     # The server inherits a socket that is already bound, so nothing can take its port meanwhile.
-    with socket.create_server(("127.0.0.1", 0)) as listener, log_path.open("wb") as log:
+    with socket.create_server(("127.0.0.1", 0)) as listener, log_path.open("ab") as log:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
         os.environ.update(PREFECT_HOME=str(workspace.prefect), PREFECT_API_URL=url)
         os.environ["no_proxy"] = ",".join(filter(None, [getproxies().get("no"), "127.0.0.1"]))

@@ -1,75 +1,100 @@
-"""Running batches of shapes in child processes, so that a crash or a hang costs one shape."""
+"""Running batches of shapes in child processes, so that a crash or a hang costs one shape.
+
+Each thread, here or in a Dask worker, keeps its child from one batch to the next, because starting
+one takes seconds.
+"""
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
+from collections import Counter
 from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
 
 from pydantic_core import to_json
 
 from shapehd.errors import ShapeHDError
-from shapehd.flows.plan import Job, Setup
+from shapehd.flows.jobs import Job, Setup, work_key
+from shapehd.shards import Record, write_shard
+
+_workers: dict[tuple[str, int], "_Worker"] = {}
+"""By build and thread."""
+_stopped: set[str] = set()
+_lock = threading.Lock()
 
 
-class Supervisor:
-    """Keeps one worker for each thread that calls `run`, because starting one takes seconds."""
+@dataclass
+class Outcome:
+    shapes: int
+    skipped: dict[str, str] = field(default_factory=dict)
+    """The reason for each, by path."""
+    remarks: list[str] = field(default_factory=list)
 
-    def __init__(self, setup: Setup, on_shape: Callable[[], object]) -> None:
-        self._setup = setup
-        self._on_shape = on_shape
-        self._workers: dict[int, _Worker] = {}
-        self._lock = threading.Lock()
-        self._closed = False
 
-    def run(self, jobs: list[Job]) -> dict[str, str]:
-        """Store the shards of a batch, and return why each skipped source was skipped."""
-        skipped: dict[str, str] = {}
-        counted: set[str] = set()
-        while jobs := [job for job in jobs if job.source.path not in skipped]:
-            worker = self._worker()
-            worker.send(jobs)
-            for job in jobs:
-                answer = worker.receive()
-                if job.source.path not in counted:
-                    counted.add(job.source.path)
-                    self._on_shape()
-                if answer is None:
-                    # The rest of the batch died with the worker, and starts again.
-                    skipped[job.source.path] = worker.cause_of_death(self._setup)
-                    break
-                if "skipped" in answer:
-                    skipped[job.source.path] = answer["skipped"]
-            else:
-                worker.confirm(self._setup)
+def run_batch(setup: Setup, jobs: list[Job]) -> Outcome:
+    """Store the shards of a batch, and a record of each skip that another try would not cure."""
+    outcome, deaths = Outcome(len(jobs)), Counter[str | None]()
+    while jobs := [job for job in jobs if job.source.path not in outcome.skipped]:
+        worker = _worker(setup)
+        worker.send(jobs)
+        for job in jobs:
+            answer, path = worker.receive(), job.source.path
+            deaths[path] += "died" in answer
+            # Something else may have ended the process, so a shape gets a second chance.
+            if "skipped" in answer or answer.get("hung") or deaths[path] > 1:
+                outcome.skipped[path] = answer.get("skipped") or answer["died"]
+                if answer["lasting"]:
+                    key = work_key(setup.recipes["skips"], job.source)
+                    record = Record(job.source.shape_id, key, worker.inputs)
+                    record.reason = outcome.skipped[path]
+                    write_shard(setup.folder, "skips", [(record, [])])
+            if "died" in answer:
+                break  # The rest of the batch died with it, and starts again.
+        else:
+            if "died" not in (answer := worker.receive()):
+                outcome.remarks = answer["remarks"]
                 break
-        return skipped
+            deaths[None] += 1
+            if deaths[None] > 1:
+                raise ShapeHDError(f"a worker could not store its shapes: {answer['died']}")
+    return outcome
 
-    def close(self) -> None:
-        with self._lock:
-            self._closed = True
-        for worker in self._workers.values():
-            worker.process.kill()
-            worker.process.wait()
 
-    def _worker(self) -> "_Worker":
-        with self._lock:
-            if self._closed:
+def stop_workers(build: str) -> None:
+    """End this process's children for a build, even in the middle of a batch."""
+    with _lock:
+        _stopped.add(build)
+        ended = [_workers.pop(key) for key in list(_workers) if key[0] == build]
+    for worker in ended:
+        worker.process.kill()
+        worker.process.wait()
+
+
+def _worker(setup: Setup) -> "_Worker":
+    key = setup.build, threading.get_ident()
+    for _ in range(2):
+        with _lock:
+            if setup.build in _stopped:
                 raise ShapeHDError("the build was stopped")
-            worker = self._workers.get(threading.get_ident())
-            if worker and worker.process.poll() is None:
-                return worker
-            worker = self._workers[threading.get_ident()] = _Worker()
-        worker.send(self._setup)
-        worker.confirm(self._setup)
-        return worker
+            if key in _workers and _workers[key].process.poll() is None:
+                return _workers[key]
+            worker = _workers[key] = _Worker(setup)
+        worker.send(setup)
+        if "died" not in (answer := worker.receive()):
+            return worker
+    raise ShapeHDError(f"a worker could not start: {answer['died']}")
 
 
 class _Worker:
-    def __init__(self) -> None:
+    def __init__(self, setup: Setup) -> None:
+        self.seconds = setup.config.source.seconds
+        self.inputs: dict[str, Any] = {}
+        """The files that it has reported since the answer before last."""
         self.log = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the process
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-m", "shapehd.flows.worker"],
@@ -86,26 +111,28 @@ class _Worker:
             self.process.stdin.write(to_json(message) + b"\n")
             self.process.stdin.flush()
 
-    def receive(self) -> dict[str, str] | None:
-        """Return the next answer, or None if the process has died."""
+    def receive(self) -> dict[str, Any]:
+        """Return the next answer, or how the process `died`."""
         assert self.process.stdout
-        if not (line := self.process.stdout.readline()):
-            return None
-        answer: dict[str, str] = json.loads(line)
-        if "failed" in answer:
-            raise ShapeHDError(answer["failed"])
-        return answer
+        self.inputs = {}
+        while (line := self.process.stdout.readline()).endswith(b"\n"):
+            answer: dict[str, Any] = json.loads(line)
+            if "failed" in answer:
+                raise ShapeHDError(answer["failed"])
+            if "file" not in answer:
+                return answer
+            self.inputs[answer["file"]] = answer["seen"] and tuple(answer["seen"])
+        return self._death()
 
-    def confirm(self, setup: Setup) -> None:
-        """Wait for the end of a step that no single mesh can be blamed for."""
-        if self.receive() is None:
-            raise ShapeHDError(f"a worker stopped: {self.cause_of_death(setup)}")
-
-    def cause_of_death(self, setup: Setup) -> str:
+    def _death(self) -> dict[str, Any]:
         status = self.process.wait()
         self.log.seek(0)
         log = self.log.read().decode(errors="replace").strip()
         if "Timeout (" in log:
-            return f"it took more than {setup.config.source.seconds:g} seconds (source.seconds)"
-        last_words = log.rpartition("\n")[2]
-        return f"the process ended with status {status}. {last_words}".strip()
+            cause = f"it took more than {self.seconds:g} seconds (source.seconds)"
+            return {"died": cause, "hung": True, "lasting": bool(self.inputs)}
+        how = signal.Signals(-status).name if status < 0 else f"status {status}"
+        cause = f"the process ended with {how}. {log.rpartition(chr(10))[2]}".strip()
+        # A lack of memory, which ends in SIGKILL or an exception, may pass.
+        is_crash = -status in (signal.SIGABRT, signal.SIGSEGV, signal.SIGFPE, signal.SIGILL)
+        return {"died": cause, "lasting": is_crash and bool(self.inputs)}

@@ -1,18 +1,19 @@
 """MLflow runs: a parent for each command, and a child for each of its stages."""
 
+import json
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import mlflow
+from mlflow import entities
 from mlflow.entities import Metric
 from mlflow.exceptions import MlflowException
 
+from shapehd.dataset import Dataset
 from shapehd.errors import ShapeHDError
-from shapehd.evaluation.scoring import MODEL, Summary
 from shapehd.flows.server import require_answer
-from shapehd.models.loop import Log
 from shapehd.workspace import Workspace
 
 EXPERIMENT = "shapehd"
@@ -73,15 +74,14 @@ def tracked_run(workspace: Workspace, name: str, params: Mapping[str, Any]) -> I
 
 
 @contextmanager
-def curves() -> Iterator[Log]:
+def curves() -> Iterator[Callable[[int, dict[str, float]], None]]:
     """Yield a log for the training loop that writes in batches, which is 25 times faster."""
-    run = mlflow.active_run()
-    assert run
+    run_id = _run_id()
     client, waiting, flushed = mlflow.MlflowClient(), list[Metric](), time.monotonic()
 
     def flush() -> None:
         nonlocal flushed
-        client.log_batch(run.info.run_id, waiting)
+        client.log_batch(run_id, waiting)
         waiting.clear()
         flushed = time.monotonic()
 
@@ -97,14 +97,20 @@ def curves() -> Iterator[Log]:
         flush()
 
 
-def log_scores(summary: Summary, prefix: str = "") -> None:
-    """Log `iou_image`, `chamfer_depth` and so on; a baseline's under its name, as `truth/...`."""
-    metrics = {}
-    for row in summary:
-        owner = "" if row["method"] == MODEL else f"{row['method']}/"
-        for name in ("iou", "chamfer"):
-            metrics[f"{owner}{prefix}{name}_{row['input']}"] = row[name]
-    mlflow.log_metrics(metrics)
+def log_dataset(data: Dataset, context: str) -> None:
+    """Name the run's dataset. Its digest is the content id."""
+    source = json.dumps({"uri": str(data.folder), "state": data.state})
+    profile = json.dumps({"shapes": len(data.shapes), "views": int(data.shapes.views.sum())})
+    dataset = entities.Dataset("shapehd", data.id, "local", source, profile=profile)
+    used = entities.DatasetInput(dataset, [entities.InputTag("mlflow.data.context", context)])
+    mlflow.MlflowClient().log_inputs(_run_id(), [used])
+    mlflow.log_param("dataset", data.id)
+
+
+def _run_id() -> str:
+    run = mlflow.active_run()
+    assert run
+    return run.info.run_id
 
 
 def _flatten(params: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

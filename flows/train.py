@@ -10,9 +10,11 @@ from prefect.cache_policies import NO_CACHE
 from shapehd import DEFAULT_WORKSPACE
 from shapehd.config import STAGES, Config, Settings, StageName
 from shapehd.dataset import Dataset
-from shapehd.evaluation.pictures import gallery, sketch_sheet, spread
+from shapehd.evaluation.pictures import gallery, sketch_sheet
+from shapehd.evaluation.sampling import spread
 from shapehd.evaluation.scoring import cut_sweeps, score_examples, summarise
-from shapehd.flows.tracking import curves, log_scores, tracked_run
+from shapehd.flows.evaluate import log_scores
+from shapehd.flows.tracking import curves, log_dataset, tracked_run
 from shapehd.models.device import best_device, has_bfloat16
 from shapehd.models.train import Training
 from shapehd.progress import rough_time, say
@@ -27,19 +29,24 @@ def train(
     workspace: Path = DEFAULT_WORKSPACE,
     stage: StageName | None = None,
     settings: Settings | None = None,
+    state: str | None = None,
 ) -> None:
-    """Train one stage, or all in order. Finished stages are skipped, and broken-off ones resume."""
+    """Train one stage, or all in order. Finished stages are skipped, and broken-off ones resume.
+
+    All stages use the dataset as it is at the start, or else in the `state` that is named.
+    """
     place = Workspace(workspace)
-    with place.locked():
-        data = Dataset(place.dataset)
+    with place.locked("models"):
+        data = Dataset(place.dataset, state)
         data.examples("train")
         config = place.keep(settings or {})
         parent = tracked_run(place, "train", config.model_dump())
         with nullcontext() if mlflow.active_run() else parent:  # The pipeline's run is the parent.
+            log_dataset(data, "training")
             if stage is None:  # One stage's own bar says how long it has left.
                 _forecast(Training(place, config, data))
             for name in [stage] if stage else STAGES:
-                train_stage(name, place.root, config)
+                train_stage(name, place.root, config, data.state)
 
 
 def _forecast(training: Training) -> None:
@@ -49,9 +56,9 @@ def _forecast(training: Training) -> None:
 
 
 @task(cache_policy=NO_CACHE, task_run_name="{name}")
-def train_stage(name: StageName, folder: Path, config: Config) -> None:
+def train_stage(name: StageName, folder: Path, config: Config, state: str) -> None:
     workspace = Workspace(folder)
-    data = Dataset(workspace.dataset)
+    data = Dataset(workspace.dataset, state)
     training = Training(workspace, config, data)
     if training.is_done(name):
         training.train(name)
@@ -59,8 +66,9 @@ def train_stage(name: StageName, folder: Path, config: Config) -> None:
 
     device = best_device().type
     params = getattr(config, name).model_dump() | config.model_dump(include={"seed", "network"})
-    params |= {"dataset": data.id, "device": device, "bfloat16": has_bfloat16(device)}
+    params |= {"device": device, "bfloat16": has_bfloat16(device)}
     with tracked_run(workspace, name, params):
+        log_dataset(data, "training")
         with curves() as log:
             training.train(name, log)
         examples = data.examples("val")

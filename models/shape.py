@@ -9,7 +9,7 @@ from jaxtyping import Float
 from shapehd.errors import ShapeHDError
 from shapehd.files import replacing
 from shapehd.images import Picture, contact_sheet
-from shapehd.voxelize.binvox import write_binvox
+from shapehd.voxelize.files import write_binvox
 from shapehd.voxelize.picture import draw_grid
 from shapehd.voxelize.surface import world_mesh
 

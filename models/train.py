@@ -139,7 +139,7 @@ def main() -> None:
     workspace: Workspace = arguments.workspace
     try:
         training = Training(workspace, workspace.config(), Dataset(workspace.dataset))
-        with workspace.locked():
+        with workspace.locked("models"):
             for name in [arguments.stage] if arguments.stage else STAGES:
                 training.train(name)
     except ShapeHDError as error:

@@ -4,11 +4,17 @@ from pathlib import Path
 
 from shapehd.config import RenderConfig
 from shapehd.errors import ShapeHDError
-from shapehd.files import find_files, stamp
+from shapehd.files import find_files
+from shapehd.meshes.digests import Digests
+from shapehd.meshes.tree import Tree
 from shapehd.seeds import fingerprint
 
 _HDR_SUFFIXES = (".exr", ".hdr")
 _PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
+
+
+class SceneryError(ShapeHDError):
+    """A fault of the scenery, which no mesh is to blame for."""
 
 
 def scenery_files(config: RenderConfig) -> tuple[list[Path], list[Path]]:
@@ -16,9 +22,11 @@ def scenery_files(config: RenderConfig) -> tuple[list[Path], list[Path]]:
     return _list(config.hdri, _HDR_SUFFIXES), _list(config.photos, _PHOTO_SUFFIXES)
 
 
-def scenery_id(config: RenderConfig) -> str:
-    """Return an id that changes when a file is added, removed or edited."""
-    return fingerprint([[(p.name, stamp(p)) for p in paths] for paths in scenery_files(config)])
+def scenery_id(config: RenderConfig, digests: Digests) -> str:
+    """Return an id that changes when a file is added, removed or edited, but not when moved."""
+    tree = Tree(Path("/"))
+    entries = ((tree.find(str(path)[1:]) for path in paths) for paths in scenery_files(config))
+    return fingerprint([[entry and digests.of(tree, entry) for entry in kind] for kind in entries])
 
 
 def _list(folder: Path | None, suffixes: tuple[str, ...]) -> list[Path]:

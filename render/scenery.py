@@ -1,7 +1,9 @@
 """The HDR maps and photos that views are set in: the user's, or else the built-in ones."""
 
-from functools import lru_cache
+from collections.abc import Callable
+from functools import cache, lru_cache
 from pathlib import Path
+from typing import Any
 
 import drjit as dr
 import mitsuba as mi
@@ -12,22 +14,23 @@ from PIL import Image
 from shapehd.config import RenderConfig
 from shapehd.errors import ShapeHDError
 from shapehd.images import Picture, open_image, to_rgb
-from shapehd.render.inventory import scenery_files
+from shapehd.progress import say
+from shapehd.render.inventory import SceneryError, scenery_files
 from shapehd.render.lighting import Light, expose
 from shapehd.samples.scenery import BACKDROPS, SKIES, backdrop, sky
 
 _PHOTO_SIDE = 512
 
 
-class SceneryError(ShapeHDError):
-    """A fault of the scenery, which no mesh is to blame for."""
-
-
 class Scenery:
-    """Files are read when they are first drawn, and only the latest stay in memory."""
+    """Files are read when they are first drawn, and only the latest stay in memory.
 
-    def __init__(self, config: RenderConfig) -> None:
+    Large collections hold a few damaged files. Each is named in a `remark`, and the next stands in.
+    """
+
+    def __init__(self, config: RenderConfig, remark: Callable[[str], object] = say) -> None:
         self._maps, self._photos = scenery_files(config)
+        self._remark = cache(remark)
         self._map = lru_cache(32)(self._read_map)
         self._photo = lru_cache(128)(self._read_photo)
 
@@ -40,19 +43,23 @@ class Scenery:
     def _read_map(self, index: int) -> tuple[Light, Picture]:
         if not self._maps:
             return expose(sky(index))
-        try:
-            return expose(_read_hdr(self._maps[index]))
-        except (RuntimeError, ValueError) as error:
-            raise SceneryError(f"cannot use the HDR map {self._maps[index]}: {error}") from error
+        return self._first_usable(self._maps, index, lambda path: expose(_read_hdr(path)))
 
     def _read_photo(self, index: int) -> Image.Image:
         if not self._photos:
             return backdrop(index)
-        try:
-            photo = to_rgb(open_image(self._photos[index]))
-        except ShapeHDError as error:
-            raise SceneryError(error) from error
+        photo = self._first_usable(self._photos, index, lambda path: to_rgb(open_image(path)))
         return photo.reduce(max(min(photo.size) // _PHOTO_SIDE, 1))
+
+    def _first_usable(self, paths: list[Path], start: int, read: Callable[[Path], Any]) -> Any:
+        for path in paths[start:] + paths[:start]:
+            if not path.exists():
+                raise SceneryError(f"{path} has gone")
+            try:
+                return read(path)
+            except (ShapeHDError, RuntimeError, ValueError) as error:
+                self._remark(fault := f"{path} is not used: {error}")
+        raise SceneryError(f"{fault}; and its folder has no other that can be read")
 
 
 def _read_hdr(path: Path) -> Float[np.ndarray, "h w 3"]:

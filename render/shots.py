@@ -1,12 +1,12 @@
 """Deciding each view's camera, light and background."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import get_args
 
 import numpy as np
 from jaxtyping import Float
 from PIL import Image
-from scipy.spatial.transform import Rotation
 
 from shapehd.camera import IMAGE_SIZE, world_to_camera
 from shapehd.images import Picture
@@ -34,13 +34,13 @@ class Shot:
     seed: int
 
 
-def plan_shots(shape_id: str, views: int, seed: int, scenery: Scenery) -> list[Shot]:
+def plan_shots(shape_id: str, views: Iterable[int], seed: int, scenery: Scenery) -> list[Shot]:
     """Draw a shape's shots. Each depends on the shape, the seed and its own number alone."""
     # Backgrounds take turns, and shapes start at different ones: 20 is no multiple of 3.
     first = random_for(seed, shape_id, "background").integers(len(BACKGROUNDS))
     return [
         _plan_shot(random_for(seed, shape_id, view), BACKGROUNDS[(first + view) % 3], scenery)
-        for view in range(views)
+        for view in views
     ]
 
 
@@ -65,7 +65,9 @@ def _plan_shot(random: np.random.Generator, background: Background, scenery: Sce
 
 
 def _turn(degrees: float) -> Float[np.ndarray, "3 3"]:
-    return Rotation.from_euler("y", degrees, degrees=True).as_matrix()
+    """Return a rotation about +Y."""
+    sine, cosine = np.sin(np.radians(degrees)), np.cos(np.radians(degrees))
+    return np.array([[cosine, 0, sine], [0, 1, 0], [-sine, 0, cosine]])
 
 
 def _random_crop(photo: Image.Image, random: np.random.Generator) -> Picture:

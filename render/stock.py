@@ -11,9 +11,13 @@ from jaxtyping import Int
 from shapehd.camera import FOCAL_PX, IMAGE_SIZE, intrinsics, pixel_rays
 from shapehd.color import to_linear
 from shapehd.config import RenderConfig
-from shapehd.mesh import Mesh, Texture
+from shapehd.meshes.mesh import Mesh
+from shapehd.meshes.reader import Texture
 from shapehd.render.shots import Shot
 from shapehd.render.surface import Traced, mitsuba_mesh
+
+_GAP = 1e-5
+_WHOLE = np.s_[0:IMAGE_SIZE, 0:IMAGE_SIZE]
 
 
 def trace(
@@ -33,24 +37,20 @@ def trace(
     for index, shot in enumerate(shots):
         rows, columns = all_rows[shot_of == index], all_columns[shot_of == index]
         top, left = int(rows.min()), int(columns.min())
-        scene = stock_scene(
-            shapes,
-            shot,
-            crop_offset_x=left,
-            crop_offset_y=top,
-            crop_width=int(columns.max()) + 1 - left,
-            crop_height=int(rows.max()) + 1 - top,
-        )
-        image = mi.render(scene, integrator=integrator, spp=config.samples, seed=shot.seed)
+        scene = stock_scene(shapes, shot, np.s_[top : rows.max() + 1, left : columns.max() + 1])
+        # It is noisier than the fast tracer, so it takes more samples.
+        image = mi.render(scene, integrator=integrator, spp=2 * config.samples, seed=shot.seed)
         rgba.append(np.array(image)[rows - top, columns - left])
 
         to_world = np.linalg.inv(shot.world_to_camera)
         eye = mi.Point3f(*to_world[:3, 3])
         for direction in (directions[rows, columns] @ to_world[:3, :3].T).tolist():
             hit = merged.ray_intersect_preliminary(mi.Ray3f(eye, mi.Vector3f(*direction)))
-            centres.append((hit.t, hit.prim_index) if hit.is_valid() else (0, 0))
-    ray_depth, face = np.transpose(centres)
-    return Traced(np.concatenate(rgba), ray_depth.astype(np.float32), face.astype(int))
+            centres.append((hit.t, hit.prim_index, *direction) if hit.is_valid() else (0,) * 5)
+    ray_depth, face, rays = np.split(np.array(centres, np.float32), [1, 2], axis=1)
+    normal = mesh.normals[face[:, 0].astype(int)]
+    normal *= -np.sign((normal * rays).sum(axis=1, keepdims=True))
+    return Traced(np.concatenate(rgba), ray_depth[:, 0], normal)
 
 
 def path_integrator(bounces: int) -> dict[str, Any]:
@@ -60,19 +60,29 @@ def path_integrator(bounces: int) -> dict[str, Any]:
 def stock_shapes(mesh: Mesh, textures: Sequence[Texture]) -> dict[str, "mi.Mesh"]:
     """Return an ordinary Mitsuba shape for each pair of materials."""
     materials = [mi.load_dict(_matte(texture)) for texture in textures]
+    # A Mitsuba face has one set of texture coordinates, so where both sides need their own, the
+    # back becomes a face of its own, just behind the front.
+    mapped = np.array([texture.size > 3 for texture in textures])[mesh.sides]
+    parted = mapped.all(axis=1) & (mesh.uv[:, 0] != mesh.uv[:, 1]).any(axis=(1, 2))
+    behind = (mesh.triangles - _GAP * mesh.normals[:, None])[parted]
+    triangles, sides = np.r_[mesh.triangles, behind], np.r_[mesh.sides, mesh.sides[parted]]
+    uv = np.r_[np.where(mapped[:, :1, None], mesh.uv[:, 0], mesh.uv[:, 1]), mesh.uv[parted, 1]]
     shapes = {}
-    for front, back in np.unique(mesh.sides, axis=0):
-        sides = {"type": "twosided", "front": materials[front]}
+    for front, back in np.unique(sides, axis=0):
+        both = {"type": "twosided", "front": materials[front]}
         if back != front:
-            sides["back"] = materials[back]
-        faces = (mesh.sides == (front, back)).all(axis=1)
-        shape = mitsuba_mesh(mesh.triangles[faces], mesh.uv[faces], mi.load_dict(sides))
+            both["back"] = materials[back]
+        faces = (sides == (front, back)).all(axis=1)
+        shape = mitsuba_mesh(triangles[faces], uv[faces], mi.load_dict(both))
         shapes[f"shape_{front}_{back}"] = shape
     return shapes
 
 
-def stock_scene(shapes: dict[str, "mi.Mesh"], shot: Shot, **crop: int) -> "mi.Scene":
-    """Return a shot's scene. It renders RGBA, within the film's `crop_` settings if given."""
+def stock_scene(
+    shapes: dict[str, "mi.Mesh"], shot: Shot, box: tuple[slice, ...] = _WHOLE
+) -> "mi.Scene":
+    """Return a shot's scene. It renders RGBA, in the rows and columns of `box`."""
+    rows, columns = box
     light_to_world = np.eye(4)
     light_to_world[:3, :3] = shot.world_to_light.T
     sky = {
@@ -92,7 +102,10 @@ def stock_scene(shapes: dict[str, "mi.Mesh"], shot: Shot, **crop: int) -> "mi.Sc
             "height": IMAGE_SIZE,
             "pixel_format": "rgba",
             "rfilter": {"type": "box"},
-            **crop,
+            "crop_offset_x": int(columns.start),
+            "crop_offset_y": int(rows.start),
+            "crop_width": int(columns.stop - columns.start),
+            "crop_height": int(rows.stop - rows.start),
         },
     }
     return mi.load_dict({"type": "scene", "sky": sky, "sensor": sensor, **shapes})

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import mitsuba as mi
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
-from shapehd.mesh import Mesh, Texture
+from shapehd.meshes.mesh import Mesh
+from shapehd.meshes.reader import Texture
 
 
 @dataclass(frozen=True)
@@ -18,8 +19,8 @@ class Traced:
     """Linear light from the object, averaged over the whole pixel; and the share that it covers."""
     ray_depth: Float[np.ndarray, "n"]
     """Through the pixel's centre; 0 where that ray misses."""
-    face: Int[np.ndarray, "n"]
-    """The face that this ray meets, if it meets one."""
+    normal: Float[np.ndarray, "n 3"]
+    """Of the side that this ray meets, in the world frame; 0 where it misses."""
 
 
 def textures_of(mesh: Mesh, random: np.random.Generator) -> list[Texture]:

@@ -6,10 +6,11 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 
-from shapehd.camera import IMAGE_SIZE, intrinsics, pixel_rays
+from shapehd.camera import IMAGE_SIZE, intrinsics
 from shapehd.color import to_linear, to_srgb
 from shapehd.config import RenderConfig
-from shapehd.mesh import Mesh, Texture
+from shapehd.meshes.mesh import Mesh
+from shapehd.meshes.reader import Texture
 from shapehd.render import stock, wavefront
 from shapehd.render.raster import touched_pixels
 from shapehd.render.shots import Shot
@@ -27,33 +28,26 @@ def render_views(
     mesh: Mesh, textures: Sequence[Texture], shots: Sequence[Shot], config: RenderConfig
 ) -> list[View]:
     """Trace the pixels that the mesh touches, and lay them over each shot's background."""
-    touched = np.stack([touched_pixels(mesh.triangles, shot.world_to_camera) for shot in shots])
+    touched = touched_pixels(mesh.triangles, np.array([shot.world_to_camera for shot in shots]))
+    pixels = np.flatnonzero(touched)
     trace = stock.trace if mi.variant() == SCALAR else wavefront.trace
-    traced = trace(mesh, textures, shots, np.flatnonzero(touched), config)
+    traced = trace(mesh, textures, shots, pixels, config)
 
-    rays = pixel_rays(IMAGE_SIZE, IMAGE_SIZE, intrinsics()).reshape(-1, 3)
-    face_normals = mesh.normals
-    views, end = [], 0
-    for shot, mask in zip(shots, touched, strict=True):
-        pixels = np.flatnonzero(mask)
-        own = slice(end, end := end + len(pixels))
-        rgb = shot.behind.reshape(-1, 3).copy()
-        light, coverage = traced.rgba[own, :3], traced.rgba[own, 3:]
-        rgb[pixels] = to_srgb(light.clip(max=coverage) + (1 - coverage) * to_linear(rgb[pixels]))
-
-        ray_depth, normal = np.zeros(len(rays), np.float32), np.zeros_like(rays)
-        ray_depth[pixels] = traced.ray_depth[own]
-        hit = traced.ray_depth[own] > 0
-        normals = face_normals[traced.face[own][hit]] @ shot.world_to_camera[:3, :3].T
-        normals[np.einsum("ij,ij->i", normals, rays[pixels[hit]]) > 0] *= -1
-        normal[pixels[hit]] = normals
-        views.append(
-            View(
-                rgb.reshape(shot.behind.shape),
-                ray_depth.reshape(mask.shape),
-                normal.reshape(shot.behind.shape),
-                intrinsics(),
-                shot.world_to_camera,
-            )
-        )
+    views = []
+    ends = np.searchsorted(pixels, IMAGE_SIZE**2 * np.arange(len(shots) + 1))
+    for shot, start, end in zip(shots, ends, ends[1:], strict=False):
+        own, rgb = pixels[start:end] % IMAGE_SIZE**2, shot.behind.copy()
+        ray_depth, normal = np.zeros(rgb.shape[:2], np.float32), np.zeros(rgb.shape, np.float32)
+        light, coverage = traced.rgba[start:end, :3], traced.rgba[start:end, 3:]
+        behind = to_linear(rgb.reshape(-1, 3).take(own, axis=0))
+        _put(rgb, own, to_srgb(np.minimum(light, coverage) + (1 - coverage) * behind))
+        _put(normal, own, traced.normal[start:end] @ np.float32(shot.world_to_camera[:3, :3].T))
+        ray_depth.put(own, traced.ray_depth[start:end])
+        views.append(View(rgb, ray_depth, normal, intrinsics(), shot.world_to_camera))
     return views
+
+
+def _put(image: np.ndarray, pixels: np.ndarray, values: np.ndarray) -> None:
+    """Set whole pixels at a time, which is several times as fast as indexing their rows."""
+    whole = f"V{3 * image.itemsize}"
+    image.view(whole).put(pixels, np.ascontiguousarray(values, image.dtype).view(whole))

@@ -1,6 +1,6 @@
 """One photo or depth map in, a detailed 3D shape out.
 
-The two entry points import what they need when they are called, so `import shapehd` is instant.
+The entry points import what they need when they are called, so `import shapehd` is instant.
 """
 
 from __future__ import annotations
@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING
 from shapehd.errors import ShapeHDError
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from shapehd.dataset import Dataset
     from shapehd.models.model import Model
 
-__all__ = ["ShapeHDError", "load_model", "open_dataset"]
+__all__ = ["ShapeHDError", "load_grid", "load_model", "open_dataset"]
 
 DEFAULT_WORKSPACE = Path("workspace")
 
@@ -25,6 +27,16 @@ def open_dataset(workspace: str | Path = DEFAULT_WORKSPACE) -> Dataset:
     from shapehd.workspace import Workspace
 
     return Dataset(Workspace(workspace).dataset)
+
+
+def load_grid(path: str | Path) -> np.ndarray:
+    """Read a `.binvox`, `.mat`, `.npz` or `.npy` grid, of booleans or of float32 from 0 to 1.
+
+    It keeps its file's size and frame. A binvox file is indexed [x, y, z].
+    """
+    from shapehd.voxelize.files import load_grid
+
+    return load_grid(Path(path))
 
 
 def load_model(

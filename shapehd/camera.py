@@ -50,10 +50,11 @@ def unproject(
     world_to_camera: Float[np.ndarray, "4 4"],
 ) -> Float[np.ndarray, "n 3"]:
     """Return the world point seen at each pixel whose `ray_depth` is not 0, row by row."""
-    height, width = ray_depth.shape
-    seen = ray_depth > 0
-    points = pixel_rays(height, width, intrinsics)[seen] * ray_depth[seen, None]
-    return (points - world_to_camera[:3, 3]) @ world_to_camera[:3, :3]
+    seen = np.flatnonzero(ray_depth > 0)
+    rows, columns = np.divmod(seen, ray_depth.shape[1])
+    rays = np.linalg.inv(intrinsics) @ [columns + 0.5, rows + 0.5, np.ones(len(seen))]
+    points = rays * (ray_depth.take(seen) / np.sqrt((rays * rays).sum(axis=0)))
+    return (world_to_camera[:3, :3].T @ (points - world_to_camera[:3, 3:])).T
 
 
 def map_directions(height: int) -> Float[np.ndarray, "h w 3"]:

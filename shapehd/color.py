@@ -16,3 +16,7 @@ def to_srgb(linear: Float[np.ndarray, "*shape"]) -> UInt8[np.ndarray, "*shape"]:
     light = np.clip(linear, 0, 1)
     encoded = np.where(light <= 0.0031308, 12.92 * light, 1.055 * light ** (1 / 2.4) - 0.055)
     return (encoded * 255 + 0.5).astype(np.uint8)
+
+
+def mean_color(srgb: UInt8[np.ndarray, "h w 3"]) -> UInt8[np.ndarray, "1 1 3"]:
+    return to_srgb(to_linear(srgb).mean(axis=(0, 1), keepdims=True, dtype=np.float64))

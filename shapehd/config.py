@@ -1,5 +1,6 @@
 """Every setting, and the presets. Defaults are the `paper` preset's."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
@@ -27,11 +28,29 @@ STAGES: tuple[StageName, ...] = get_args(StageName)
 
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
 TypedAxis = Annotated[Axis, BeforeValidator(lambda text: str(text).lower().removeprefix("+"))]
+Names = Annotated[
+    tuple[str, ...],
+    BeforeValidator(
+        lambda names: (
+            re.findall(r"[^,;\s](?:[^,;]*[^,;\s])?", names) if isinstance(names, str) else names
+        )
+    ),
+    Field(min_length=1),
+]
 Widths = Annotated[tuple[PositiveInt, ...], Field(min_length=2, max_length=5)]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+
+class Axes(Section):
+    """How a category's files are turned. What is left out stays as the layout has it."""
+
+    up: TypedAxis | None = None
+    front: TypedAxis | None = None
 
 
 class SourceConfig(Section):
@@ -39,6 +58,16 @@ class SourceConfig(Section):
     """The up axis of the meshes in a plain folder. ShapeNet and ModelNet have their own."""
     front: TypedAxis = "-z"
     """The axis that they face."""
+    axes: dict[str, Axes] = {}
+    """For single categories, of any layout."""
+    categories: Names = ("all",)
+    """Names, synset ids, or the sets `paper3`, `paper13` and `all`."""
+    limit: NonNegativeInt = 0
+    """The most shapes to take of each category. 0 takes them all."""
+    split: Literal["random", "source"] | Folder = Field(
+        default="random", union_mode="left_to_right"
+    )
+    """`source` keeps the source's own split, and a CSV file such as ShapeNet's gives one."""
     samples: int = Field(default=1000, ge=1, le=100_000)
     """Built-in shapes to generate for each category, when no meshes are given."""
     seconds: float = Field(default=900, gt=0, le=1e6)
@@ -46,22 +75,28 @@ class SourceConfig(Section):
 
     @model_validator(mode="after")
     def _axes_differ(self) -> Self:
-        if self.up[-1] == self.front[-1]:
-            raise ValueError(f"up ({self.up}) and front ({self.front}) lie on the same axis")
+        check_axes(self.up, self.front)
         return self
+
+
+def check_axes(up: Axis, front: Axis) -> None:
+    if up[-1] == front[-1]:
+        raise ValueError(f"up ({up}) and front ({front}) lie on the same axis")
 
 
 class RenderConfig(Section):
     views: int = Field(default=20, ge=1, le=1000)
     """Views of each shape (ShapeHD, section 4.1)."""
-    samples: int = Field(default=16, ge=1, le=4096)
-    """Ours: light paths for each pixel."""
+    samples: int = Field(default=8, ge=1, le=4096)
+    """Ours: camera rays for each pixel. The fast tracer follows one in four as a light path."""
     bounces: int = Field(default=3, ge=1, le=16)
     """Ours: surfaces that a light path may touch. With 1 there is direct light only."""
     hdri: Folder | None = None
     """A folder of HDR environment maps. Without it the built-in skies are used."""
     photos: Folder | None = None
     """A folder of background photos. Without it the built-in backdrops are used."""
+    device: Literal["auto", "cpu"] = "auto"
+    """`auto` renders on a GPU where Mitsuba can use one."""
 
 
 class NetworkConfig(Section):
@@ -127,10 +162,12 @@ class EvaluateConfig(Section):
 class Config(Section):
     preset: Preset = "paper"
     meshes: Folder | None = None
-    """The folder of meshes. Without it the built-in samples are used."""
+    """The folder or zip file of meshes. Without it the built-in samples are used."""
     seed: NonNegativeInt = 0
     workers: int | None = Field(default=None, ge=1, le=1024)
     """Processes that render and voxelize. Without it there is one for each core."""
+    cluster: str | None = None
+    """The address of a Dask scheduler, whose workers then render and voxelize."""
     source: SourceConfig = SourceConfig()
     render: RenderConfig = RenderConfig()
     network: NetworkConfig = NetworkConfig()
@@ -175,7 +212,6 @@ PRESETS: Mapping[str, Sequence[Settings]] = {
         _SHORT_RUN,
         {
             "source": {"samples": 120},
-            "render": {"samples": 4},
             "network": {
                 "image_size": 64,
                 "encoder_width": 16,

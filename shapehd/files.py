@@ -1,50 +1,40 @@
-"""Finding, stamping and safely writing files."""
+"""Finding files, and writing them safely."""
 
 import json
 import os
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from shapehd.errors import ShapeHDError
 
-Stamp = tuple[int, int] | None
 
-
-def find_files(root: Path, suffixes: Collection[str]) -> list[str]:
+def find_files(root: Path, suffixes: tuple[str, ...]) -> list[str]:
     """Return the sorted paths, relative to `root`, of the files with one of `suffixes`.
 
     Letter case is ignored, and so are hidden files and folders. Links are followed.
     """
     if not root.is_dir():
         raise ShapeHDError(f"{root} is not a folder")
-    found = []
-    for folder, folders, names in os.walk(root, followlinks=True):
-        here = Path(folder)
-        folders[:] = [
-            name
-            for name in folders
-            # A link to a folder above would never end.
-            if not name.startswith(".")
-            and not here.resolve().is_relative_to((here / name).resolve())
-        ]
-        found += [
-            (here / name).relative_to(root).as_posix()
-            for name in names
-            if not name.startswith(".") and Path(name).suffix.lower() in suffixes
-        ]
-    return sorted(found)
 
+    def walk(folder: str, prefix: str, above: tuple[Path, ...]) -> Iterator[str]:
+        for entry in list(os.scandir(folder)):
+            if entry.name.startswith(".") or entry.name == "lost+found":
+                continue
+            if not entry.is_dir():
+                if entry.name.lower().endswith(suffixes):
+                    yield prefix + entry.name
+            elif not entry.is_symlink():
+                yield from walk(entry.path, f"{prefix}{entry.name}/", above)
+            else:
+                # A link to a folder on the way here would never end.
+                target, way = Path(entry).resolve(), (*above, Path(folder).resolve())
+                if not any(place.is_relative_to(target) for place in way):
+                    yield from walk(entry.path, f"{prefix}{entry.name}/", way)
 
-def stamp(path: Path) -> Stamp:
-    """Return a file's size and time of change, or None where there is no file."""
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_size, status.st_mtime_ns
+    return sorted(walk(str(root), "", ()))
 
 
 @contextmanager
@@ -59,6 +49,12 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Delete what `replacing` left under `folder` when its process was killed."""
+    for path in folder.rglob("." + "[0-9a-f]" * 32 + ".*"):
+        path.unlink(missing_ok=True)
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:

@@ -26,12 +26,14 @@ def to_world(
 ) -> Float[np.ndarray, "n 3 3"]:
     """Turn, centre and scale triangles whose own `up` and `front` axes are given."""
     y, z = _unit(up), -_unit(front)
-    points = triangles.reshape(-1, 3) @ np.array([np.cross(y, z), y, z]).T
-    low, high = points.min(axis=0), points.max(axis=0)
+    points = np.array([np.cross(y, z), y, z]) @ triangles.reshape(-1, 3).T
+    low, high = points.min(axis=1, keepdims=True), points.max(axis=1, keepdims=True)
     diagonal = np.linalg.norm(high - low)
     if not 0 < diagonal < np.inf:
         raise ShapeHDError("its vertices are all in one place, or not finite")
-    return ((points - (low + high) / 2) / diagonal).reshape(-1, 3, 3).astype(np.float32)
+    points -= (low + high) / 2
+    points /= diagonal
+    return np.ascontiguousarray(points.T, np.float32).reshape(-1, 3, 3)
 
 
 def _unit(axis: Axis) -> Float[np.ndarray, "3"]:

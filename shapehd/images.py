@@ -1,5 +1,6 @@
 """Image files as users have them, and sheets of pictures."""
 
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -27,6 +28,14 @@ def to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey rather than scale it.
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     return image.convert("RGBA" if image.has_transparency_data else "RGB").convert("RGB")
+
+
+def text_picture(text: str) -> Picture:
+    """Return a cell of a contact sheet with a few lines of text."""
+    image = Image.new("RGB", (188, 188), "white")
+    lines = "\n".join(textwrap.fill(line, 21) for line in text.splitlines())
+    ImageDraw.Draw(image).text((4, 94), lines, "#333", ImageFont.load_default(15), anchor="lm")
+    return np.asarray(image)
 
 
 def contact_sheet(rows: Sequence[Sequence[Picture]], titles: Sequence[str]) -> Image.Image:

@@ -1,9 +1,15 @@
 """Progress bars and remarks. Both go to standard error: standard output is for results."""
 
 import sys
-from typing import NoReturn
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NoReturn, TypeVar
 
 from tqdm import tqdm
+
+from shapehd.machine import cores
+
+Result = TypeVar("Result")
 
 
 def progress_bar(name: str, total: int, unit: str, done: int = 0) -> "tqdm[NoReturn]":
@@ -20,6 +26,21 @@ def progress_bar(name: str, total: int, unit: str, done: int = 0) -> "tqdm[NoRet
         bar_format="{desc}{percentage:4.0f}%|{bar}| {n}/{total} {unit}, "
         "{elapsed} so far, {remaining} left{postfix}",
     )
+
+
+def on_all_cores(
+    name: str, work: Callable[[Any], Result], items: Sequence[Any], unit: str
+) -> list[Result]:
+    """Map on threads, with a bar. It pays where the work is in NumPy, Pillow and the like."""
+    pool, results = ThreadPoolExecutor(cores()), []
+    try:
+        with progress_bar(name, len(items), unit) as bar:
+            for result in pool.map(work, items):
+                results.append(result)
+                bar.update()
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return results
 
 
 def rough_time(seconds: float) -> str:

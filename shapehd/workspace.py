@@ -4,9 +4,10 @@ import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Literal
 
 import tomli_w
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from shapehd.config import Config, Settings, make_config, merge
 from shapehd.errors import ShapeHDError
@@ -32,27 +33,36 @@ class Workspace:
 
     def keep(self, changes: Settings) -> Config:
         """Add `changes` to the kept settings, and return the result."""
-        settings = self._settings(changes)
-        config = make_config(settings)
-        # Only what was given is written, in its checked form: paths become absolute.
-        kept = config.model_dump(mode="json", include=_names(settings), exclude_none=True)
-        if config.meshes is None and "preset" not in merge(self._kept(), changes):
-            del kept["preset"]  # So that a first MESHES still brings its own default.
-        with replacing(self.settings_file) as partial:
-            partial.write_text(tomli_w.dumps(kept), encoding="utf-8")
+        with self.turn():
+            settings = self._settings(changes)
+            config = make_config(settings)
+            # Only what was given is written, in its checked form: paths become absolute.
+            kept = config.model_dump(mode="json", include=_names(settings), exclude_none=True)
+            if config.meshes is None and "preset" not in merge(self._kept(), changes):
+                del kept["preset"]  # So that a first MESHES still brings its own default.
+            with replacing(self.settings_file) as partial:
+                partial.write_text(tomli_w.dumps(kept), encoding="utf-8")
         return config
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keep other processes from writing here. The lock ends with this process."""
-        self.root.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.root / ".lock", timeout=0, is_singleton=True, thread_local=False)
+    def locked(self, part: Literal["dataset", "models"]) -> Iterator[None]:
+        """Keep other processes from writing one part. The lock ends with this process."""
         try:
-            held = lock.acquire()
+            held = self._lock(part).acquire(timeout=0)
         except Timeout:
-            raise ShapeHDError(f"another shapehd command is at work in {self.root}") from None
+            raise ShapeHDError(
+                f"another shapehd command is at work on the {part} in {self.root}"
+            ) from None
         with held:
             yield
+
+    def turn(self) -> BaseFileLock:
+        """Return a lock to wait for, around the short steps that all commands take."""
+        return self._lock("turn")
+
+    def _lock(self, name: str) -> BaseFileLock:
+        self.root.mkdir(parents=True, exist_ok=True)
+        return FileLock(self.root / f".{name}.lock", is_singleton=True, thread_local=False)
 
     def _kept(self) -> Settings:
         return read_settings(self.settings_file) if self.settings_file.exists() else {}

@@ -7,7 +7,7 @@ import numpy as np
 import trimesh
 
 from shapehd.frames import to_world
-from shapehd.mesh import Mesh
+from shapehd.meshes.mesh import Mesh
 
 SHAPEHD = Path(sys.executable).with_name("shapehd")
 

@@ -10,9 +10,9 @@ from PIL import Image
 from shapehd.config import SourceConfig
 from shapehd.errors import ShapeHDError
 from shapehd.frames import to_world
-from shapehd.mesh import load_mesh
+from shapehd.meshes.mesh import load_mesh
+from shapehd.meshes.sources import Source, find_sources
 from shapehd.samples.meshes import write_samples
-from shapehd.sources import Source, find_sources
 from shapehd.voxelize.solid import voxelize
 
 CORNERS = "v 0 0 0\nv 1 0 0\nv 0 1 0\nvt 0 0\nvt 1 0\nvt 0 1\n"

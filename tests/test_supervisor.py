@@ -7,9 +7,9 @@ from helpers import write_lopsided
 from shapehd.config import make_config
 from shapehd.flows.plan import Setup, current_rows, missing_work, recipes_for
 from shapehd.flows.supervisor import Supervisor
+from shapehd.meshes.sources import find_sources
 from shapehd.render.variant import best_variant
 from shapehd.shards import PARTS
-from shapehd.sources import find_sources
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ from helpers import box, lopsided
 
 from shapehd.config import SourceConfig
 from shapehd.frames import to_world
-from shapehd.mesh import load_mesh
-from shapehd.sources import find_sources
-from shapehd.voxelize.binvox import write_binvox
+from shapehd.meshes.mesh import load_mesh
+from shapehd.meshes.sources import find_sources
+from shapehd.voxelize.files import write_binvox
 from shapehd.voxelize.picture import draw_grid
 from shapehd.voxelize.solid import fill_hidden, surface_cells, voxelize
 from shapehd.voxelize.surface import bounds, world_mesh

@@ -4,33 +4,52 @@ import numpy as np
 from jaxtyping import Bool, Float
 from numba import njit
 
-from shapehd.frames import GRID_SIZE, to_cells
+from shapehd.frames import GRID_SIZE
+from shapehd.voxelize.fill import Bits, fill, unpack
 
 
 def voxelize(triangles: Float[np.ndarray, "n 3 3"]) -> Bool[np.ndarray, "128 128 128"]:
     """Return the cells that world-frame triangles touch or enclose."""
-    grid = surface_cells(to_cells(triangles.astype(np.float64)), GRID_SIZE)
-    fill_hidden(grid)
-    return grid
+    return unpack(fill(surface_cells(_snapped_cells(triangles))))
 
 
 @njit(cache=True, nogil=True)
-def surface_cells(triangles: Float[np.ndarray, "n 3 3"], size: int) -> Bool[np.ndarray, "s s s"]:
+def _snapped_cells(triangles: Float[np.ndarray, "n 3 3"]) -> Float[np.ndarray, "n 3 3"]:
+    """Convert to grid coordinates, and move what is all but on a wall between cells onto it.
+
+    Many faces lie in a plane of symmetry, and the rounding in a file must not decide their side.
+    """
+    places = (triangles.ravel().astype(np.float64) + 0.5) * GRID_SIZE
+    for at, place in enumerate(places):
+        places[at] = np.rint(place) if abs(place - np.rint(place)) < 1e-3 else place
+    return places.reshape(triangles.shape)
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def surface_cells(triangles: Float[np.ndarray, "n 3 3"]) -> Bits:
     """Return the cells that triangles touch, in a grid where cell i spans i to i + 1.
 
     A triangle meets a cell when their boxes overlap, its plane crosses the cell, and they overlap
     as seen along each axis (Schwarz and Seidel, 2010). The search walks the columns of cells along
     the normal's largest axis, in which the plane crosses three cells at most.
     """
-    grid = np.zeros((size, size, size), np.bool_)
-    low, high, cell = np.empty(3, np.int64), np.empty(3, np.int64), np.empty(3, np.int64)
+    grid = np.zeros((GRID_SIZE, GRID_SIZE, 2), np.uint64)
+    low, high = np.empty(3, np.int64), np.empty(3, np.int64)
     normal, edges = np.empty(3), np.empty((3, 3, 3))
     for corners in triangles:
-        w = 0
         for axis in range(3):
             a, b, c = corners[0, axis], corners[1, axis], corners[2, axis]
             low[axis] = max(int(np.floor(min(a, b, c))), 0)
-            high[axis] = min(int(np.floor(max(a, b, c))), size - 1)
+            high[axis] = min(int(np.floor(max(a, b, c))), GRID_SIZE - 1)
+        # A triangle within one line of cells, as most of a fine mesh's are, touches all of them.
+        if (high[0] != low[0]) + (high[1] != low[1]) + (high[2] != low[2]) <= 1:
+            for x in range(low[0], high[0] + 1):
+                for y in range(low[1], high[1] + 1):
+                    for z in range(low[2], high[2] + 1):
+                        _mark(grid, x, y, z)
+            continue
+        w = 0
+        for axis in range(3):
             normal[axis] = _outline(corners, axis, edges[axis])
             if abs(normal[axis]) > abs(normal[w]):
                 w = axis
@@ -52,9 +71,14 @@ def surface_cells(triangles: Float[np.ndarray, "n 3 3"], size: int) -> Bool[np.n
                 last = min(int(np.floor(middle + reach)), high[w])
                 for k in range(first, last + 1):
                     if _overlaps(edges, u, j, k) and _overlaps(edges, v, k, i):
-                        cell[u], cell[v], cell[w] = i, j, k
-                        grid[cell[0], cell[1], cell[2]] = True
+                        x, y, z = (k, i, j) if w == 0 else (j, k, i) if w == 1 else (i, j, k)
+                        _mark(grid, x, y, z)
     return grid
+
+
+@njit(cache=True, inline="always")
+def _mark(grid: Bits, x: int, y: int, z: int) -> None:
+    grid[np.uint64(x), np.uint64(y), np.uint64(z >> 6)] |= np.uint64(1) << np.uint64(z & 63)
 
 
 @njit(cache=True, inline="always")
@@ -85,33 +109,3 @@ def _overlaps(edges: Float[np.ndarray, "3 3 3"], axis: int, i: int, j: int) -> b
     for edge in range(3):
         inside &= edges[axis, edge, 0] * i + edges[axis, edge, 1] * j + edges[axis, edge, 2] > -1e-9
     return inside
-
-
-@njit(cache=True, nogil=True)
-def fill_hidden(grid: Bool[np.ndarray, "s s s"]) -> None:
-    """Fill, in place, the cells that cannot be seen from any of the six axis directions.
-
-    A flood fill would leak through one crack into the whole inside; here a crack costs only the
-    cells straight behind it.
-    """
-    size = len(grid)
-    # For each axis, the first and last occupied cell of every line along it.
-    first = np.full((3, size, size), size, np.int16)
-    last = np.full((3, size, size), -1, np.int16)
-    for x in range(size):
-        for y in range(size):
-            occupied = 0
-            for z in range(size):
-                occupied += grid[x, y, z]
-            if not occupied:
-                continue
-            for z in range(size):
-                if grid[x, y, z]:
-                    first[0, y, z], last[0, y, z] = min(first[0, y, z], x), x
-                    first[1, x, z], last[1, x, z] = min(first[1, x, z], y), y
-                    first[2, x, y], last[2, x, y] = min(first[2, x, y], z), z
-    for x in range(size):
-        for y in range(size):
-            for z in range(first[2, x, y] + 1, last[2, x, y]):
-                if first[0, y, z] < x < last[0, y, z] and first[1, x, z] < y < last[1, x, z]:
-                    grid[x, y, z] = True

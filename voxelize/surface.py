@@ -2,7 +2,6 @@
 
 import numpy as np
 from jaxtyping import Float, Int, Shaped
-from skimage.measure import marching_cubes
 
 
 def bounds(cells: Shaped[np.ndarray, "..."], margin: int = 0) -> tuple[slice, ...]:
@@ -22,6 +21,8 @@ def isosurface(
 
     It is open where the shape meets the grid's border, and empty where there is none.
     """
+    from skimage.measure import marching_cubes  # Slow to import, and most callers want `bounds`.
+
     inside = occupancy > level
     if not inside.any() or inside.all():
         return np.empty((0, 3), np.float32), np.empty((0, 3), np.int32)

@@ -6,12 +6,12 @@ import numpy as np
 import trimesh
 
 from shapehd.files import replacing
+from shapehd.meshes.sources import Source
 from shapehd.samples.cars import car
 from shapehd.samples.chairs import chair
 from shapehd.samples.parts import Parts
 from shapehd.samples.planes import plane
 from shapehd.seeds import random_for
-from shapehd.sources import Source
 
 GENERATORS = {"car": car, "chair": chair, "plane": plane}
 

@@ -1,0 +1,1 @@
+"""Mesh sources: finding the files, and reading them into the world frame."""

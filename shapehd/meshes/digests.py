@@ -1,0 +1,38 @@
+"""Telling whether a file's content has changed, without reading it each time."""
+
+import json
+import zlib
+from pathlib import Path
+
+from shapehd.files import write_json
+from shapehd.meshes.tree import Entry, Tree
+
+
+def digest(size: int, crc: int) -> str:
+    """Identify content as a zip file's table does, so that unpacking one changes nothing."""
+    return f"{size}:{crc}"
+
+
+class Digests:
+    """Files' digests, remembered by their stamps. Losing the memory only costs time."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._used = path, dict[str, str]()
+        try:
+            self._known: dict[str, str] = json.loads(path.read_bytes())
+        except (FileNotFoundError, ValueError):
+            self._known = {}
+
+    def of(self, tree: Tree, entry: Entry) -> str:
+        if entry.crc is not None:
+            return digest(entry.size, entry.crc)
+        if entry.stamp not in self._known:
+            crc = 0
+            with tree.open(entry) as file:
+                while block := file.read(1 << 20):
+                    crc = zlib.crc32(block, crc)
+            self._known[entry.stamp] = digest(entry.size, crc)
+        return self._used.setdefault(entry.stamp, self._known[entry.stamp])
+
+    def save(self) -> None:
+        write_json(self._path, self._used)

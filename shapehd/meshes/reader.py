@@ -1,0 +1,107 @@
+"""Reading the files of one mesh, within its source and its limits, and noting which they were."""
+
+import io
+import posixpath
+import warnings
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+from jaxtyping import UInt8
+from PIL import Image
+
+from shapehd.errors import ShapeHDError
+from shapehd.images import to_rgb
+from shapehd.meshes.digests import digest
+from shapehd.meshes.limits import MAX_BYTES, MAX_TEXTURE_PIXELS, LimitError
+from shapehd.meshes.tree import Entry, Tree
+
+Texture = UInt8[np.ndarray, "h w 3"]
+
+Seen = tuple[str, str] | None
+"""A file's stamp and digest when it was read, or None if it was not there."""
+
+MAX_TEXTURE_SIDE = 512
+"""An object is under 200 pixels across, so larger textures are shrunk."""
+
+_IMAGE_FORMATS = {"BMP", "DDS", "GIF", "JPEG", "MPO", "PNG", "PPM", "PSD", "TGA", "TIFF", "WEBP"}
+"""Pillow knows others, such as PostScript, which are programs."""
+
+
+def find_beside(tree: Tree, mesh: str, name: str) -> Entry | None:
+    """Return the file that `name` means in a mesh's folder, if that is inside the source."""
+    path = posixpath.normpath(posixpath.join(posixpath.dirname(mesh), name))
+    return None if path.startswith(("/", "../")) or path == ".." else tree.find(path)
+
+
+@dataclass
+class Reader:
+    tree: Tree
+    mesh: str
+    on_file: Callable[[str, Seen], object] = lambda name, seen: None
+    """Is told of each file that is read or looked for, by its name from the mesh's folder."""
+    missing: set[str] = field(default_factory=set)
+    """The textures and material files that were named, and are absent or damaged."""
+    _spent: int = 0
+    _textures: dict[str, Texture | None] = field(default_factory=dict)
+
+    def mesh_file(self) -> bytes:
+        if (content := self._read(posixpath.basename(self.mesh))) is None:
+            raise ShapeHDError("it is a broken link, or no plain file")
+        return content
+
+    def named_file(self, written: str, *folders: str) -> bytes | None:
+        """Return a file that the mesh names, from one of `folders` or from its own."""
+        name = written.strip().strip('"').replace("\\", "/")
+        # A path from another machine is of no use, but the file often lies near the mesh.
+        bare = posixpath.basename(name)
+        places = [posixpath.join(folder, n) for n in (name, bare) for folder in (*folders, "")]
+        places += [f"{folder}/{bare}" for folder in ("images", "../images", "textures")]
+        for place in dict.fromkeys(places):
+            is_a_name = "\0" not in place and len(place.encode()) < 256
+            if is_a_name and (content := self._read(place)) is not None:
+                return content
+        self.missing.add(name)
+        return None
+
+    def named_texture(self, written: str, folder: str) -> Texture | None:
+        key = posixpath.join(folder, written)
+        if key not in self._textures:
+            content = self.named_file(written, folder)
+            self._textures[key] = None if content is None else self.texture(content, written)
+        return self._textures[key]
+
+    def texture(self, source: bytes | Image.Image, name: str) -> Texture | None:
+        """Decode and shrink a texture. A damaged one is as good as a missing one."""
+        too_large = LimitError("pixels in a texture", MAX_TEXTURE_PIXELS)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                image = Image.open(io.BytesIO(source)) if isinstance(source, bytes) else source
+            if image.width * image.height > MAX_TEXTURE_PIXELS:
+                raise too_large
+            if image.format and image.format not in _IMAGE_FORMATS:
+                raise OSError(image.format)
+            image.draft("RGB", (MAX_TEXTURE_SIDE, MAX_TEXTURE_SIDE))
+            rgb = to_rgb(image)
+        except Image.DecompressionBombError:
+            raise too_large from None
+        except (OSError, ValueError, SyntaxError):
+            self.missing.add(name)
+            return None
+        rgb.thumbnail((MAX_TEXTURE_SIDE, MAX_TEXTURE_SIDE), Image.Resampling.BOX)
+        return np.asarray(rgb)
+
+    def _read(self, name: str) -> bytes | None:
+        entry = find_beside(self.tree, self.mesh, name)
+        # Told before the file is read, so that it is on record even if that fails.
+        self.on_file(name, entry and (entry.stamp, ""))
+        if entry is None or not self.tree.is_within_reach(entry, self.mesh):
+            return None
+        self._spent += entry.size
+        if self._spent > MAX_BYTES:
+            raise LimitError("bytes of files, unpacked", MAX_BYTES)
+        with self.tree.open(entry) as file:
+            content = file.read(entry.size)  # A zip's table may understate what it holds.
+        self.on_file(name, (entry.stamp, digest(len(content), zlib.crc32(content))))
+        return content

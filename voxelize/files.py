@@ -1,0 +1,105 @@
+"""Grid files: binvox, MATLAB and NumPy."""
+
+import io
+import re
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Bool, Shaped
+
+from shapehd.errors import ShapeHDError
+
+GRID_SUFFIXES = (".binvox", ".mat", ".npz", ".npy")
+MAX_SIDE = 512
+
+_NAMES = ("occupancy", "voxel", "voxels")
+_BINVOX_HEADER = re.compile(rb"#binvox.*?\bdim\s+(\d+)\s+(\d+)\s+(\d+).*?\ndata *\r?\n", re.DOTALL)
+
+
+def write_binvox(path: Path, grid: Bool[np.ndarray, "s s s"]) -> None:
+    """Write a grid that covers [-0.5, 0.5]^3.
+
+    After a text header come (value, count) bytes, with y running fastest, then z, then x.
+    """
+    cells = grid.transpose(0, 2, 1).ravel()
+    changes = np.flatnonzero(np.r_[True, cells[1:] != cells[:-1]])
+    # A count is one byte, so every 255th cell starts a run too.
+    starts = np.union1d(changes, np.arange(0, len(cells), 255))
+    runs = np.stack([cells[starts], np.diff(starts, append=len(cells))], axis=1)
+    size = len(grid)
+    header = f"#binvox 1\ndim {size} {size} {size}\ntranslate -0.5 -0.5 -0.5\nscale 1\ndata\n"
+    path.write_bytes(header.encode() + runs.astype(np.uint8).tobytes())
+
+
+def load_grid(path: Path) -> Shaped[np.ndarray, "x y z"]:
+    """See `shapehd.load_grid`."""
+    if (suffix := path.suffix.lower()) not in GRID_SUFFIXES:
+        raise ShapeHDError(f"{path} is no grid file ({' '.join(GRID_SUFFIXES)})")
+    read = {".binvox": _read_binvox, ".mat": _read_mat}.get(suffix, _read_numpy)
+    try:
+        grid = np.squeeze(read(path))
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise ShapeHDError(f"cannot read the grid {path}: {reason}") from error
+    if grid.dtype.kind not in "buif" or not (grid.min() >= 0 and grid.max() <= 1):
+        raise ShapeHDError(f"{path} holds values that are not occupancies from 0 to 1")
+    return np.ascontiguousarray(grid, np.float32 if grid.dtype.kind == "f" else bool)
+
+
+def _read_binvox(path: Path) -> Bool[np.ndarray, "x y z"]:
+    content = path.read_bytes()
+    if not (header := _BINVOX_HEADER.match(content, endpos=4096)):
+        raise ValueError("it has no binvox header")
+    sides = tuple(map(int, header.groups()))
+    _choose({"": sides})
+    runs = np.frombuffer(content, np.uint8, offset=header.end())
+    values, counts = runs[: len(runs) // 2 * 2].reshape(-1, 2).T
+    if counts.sum(dtype=int) != np.prod(sides):
+        raise ValueError("its cells are not as many as its header says")
+    return np.repeat(values > 0, counts).reshape(sides).transpose(0, 2, 1)
+
+
+def _read_mat(path: Path) -> np.ndarray:
+    from scipy.io import loadmat, matlab, whosmat
+
+    content = io.BytesIO(path.read_bytes())
+    try:
+        name = _choose({name: shape for name, shape, _ in whosmat(content)})
+        return loadmat(content, variable_names=[name])[name]
+    except NotImplementedError:
+        raise ValueError("it is in MATLAB's format 7.3: save it with -v7") from None
+    except (matlab.MatReadError, IndexError, TypeError) as error:
+        raise ValueError(error) from error
+
+
+def _read_numpy(path: Path) -> np.ndarray:
+    loaded = np.load(path, mmap_mode="r", allow_pickle=False)
+    if isinstance(loaded, np.ndarray):
+        _choose({"": loaded.shape})
+        return loaded
+    with loaded:
+        # The headers alone give the shapes, so nothing huge is unpacked.
+        shapes = {}
+        for name in loaded:
+            with loaded.zip.open(f"{name}.npy") as member:
+                np.lib.format.read_magic(member)
+                shapes[name] = np.lib.format.read_array_header_1_0(member)[0]
+        return loaded[_choose(shapes)]
+
+
+def _choose(shapes: dict[str, tuple[int, ...]]) -> str:
+    """Return the name of the grid among a file's arrays."""
+    grids = [name for name, shape in shapes.items() if 0 not in shape and _axes(shape) == 3]
+    grids = [name for name in grids if name in _NAMES] or grids
+    if len(grids) != 1:
+        found = ", ".join(f"{name} {shape}".strip() for name, shape in shapes.items())
+        raise ValueError(f"it must hold one array with three axes, and has {found or 'none'}")
+    if max(shapes[grids[0]]) > MAX_SIDE:
+        raise ValueError(f"its side is past the limit of {MAX_SIDE} cells")
+    return grids[0]
+
+
+def _axes(shape: tuple[int, ...]) -> int:
+    return sum(side > 1 for side in shape)
