@@ -50,7 +50,7 @@ def prefect_server(workspace: Workspace) -> Iterator[Callable[[], None]]:
         yield partial(require_answer, f"{url}/health", name, _START_SECONDS)
     finally:
         try:
-            _flush_client()
+            flush_client()
             server.communicate(timeout=20)
         except subprocess.TimeoutExpired:
             server.kill()
@@ -79,7 +79,7 @@ def _greet() -> None:
         ) from error
 
 
-def _flush_client() -> None:
+def flush_client() -> None:
     """Deliver the logs and task states that Prefect sends in the background.
 
     If any were left when the server stops, Prefect would keep the process from ending.

@@ -1,10 +1,13 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from helpers import TINY, shapehd_cli, write_lopsided
 
 import shapehd.flows
+from shapehd.flows.server import flush_client
 from shapehd.render.variant import FAST, best_variant
 from shapehd.render.views import use_variant
 
@@ -49,3 +52,34 @@ def data(project):
 @pytest.fixture(scope="session")
 def model(project):
     return shapehd.load_model(project / "workspace")
+
+
+@pytest.fixture(scope="session")
+def servers(tmp_path_factory):
+    """Return the environment of a user who has a Prefect server and an MLflow store already."""
+    folder = tmp_path_factory.mktemp("servers")
+    script = (
+        "import os, sys, shapehd.flows.server as s, shapehd.workspace as w\n"
+        "with s.prefect_server(w.Workspace('.')) as wait:\n"
+        "    wait(); print(os.environ['PREFECT_API_URL'], flush=True); sys.stdin.read()"
+    )
+    with subprocess.Popen(
+        [sys.executable, "-c", script], cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as host:
+        yield {
+            "PREFECT_API_URL": host.stdout.readline().decode().strip(),
+            "PREFECT_HOME": str(folder / "client"),
+            "MLFLOW_TRACKING_URI": f"sqlite:///{folder}/team.db",
+        }
+
+
+@pytest.fixture
+def flows(servers, monkeypatch):
+    """Point the flows that run in this process at `servers`."""
+    monkeypatch.setenv("PREFECT_HOME", servers["PREFECT_HOME"])
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", servers["MLFLOW_TRACKING_URI"])
+    from prefect.settings import PREFECT_API_URL, temporary_settings
+
+    with temporary_settings({PREFECT_API_URL: servers["PREFECT_API_URL"]}):
+        yield
+        flush_client()

@@ -1,13 +1,16 @@
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
 import trimesh
 
 from shapehd.frames import to_world
-from shapehd.meshes.mesh import Mesh
+from shapehd.meshes.mesh import Mesh, load_mesh
+from shapehd.meshes.reader import Reader
+from shapehd.meshes.tree import Tree
 
 SHAPEHD = Path(sys.executable).with_name("shapehd")
 
@@ -38,6 +41,17 @@ def shapehd_cli(*words, cwd, env=None, status=0, program=SHAPEHD):
     return run
 
 
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def load_source(root, source):
+    return load_mesh(Reader(Tree(root), source.path), source.up, source.front)
+
+
 def box(low, high):
     return trimesh.creation.box(bounds=[low, high]).triangles
 
@@ -54,16 +68,20 @@ def lopsided(seed=0):
     return np.concatenate([*arms, box((3, 0.5, 0.05), (3.9, 2, 0.5))])
 
 
-def write_lopsided(path, seed=0):
+def write_triangles(path, triangles):
     path.parent.mkdir(parents=True, exist_ok=True)
-    trimesh.Trimesh(**trimesh.triangles.to_kwargs(lopsided(seed))).export(path)
+    trimesh.Trimesh(**trimesh.triangles.to_kwargs(triangles)).export(path)
+
+
+def write_lopsided(path, seed=0):
+    write_triangles(path, lopsided(seed))
 
 
 def plain_mesh(triangles, color=(200, 200, 200), normalise=False):
     triangles = to_world(triangles, "y", "-z") if normalise else np.float32(triangles)
     count = len(triangles)
     texture = np.array([[color]], np.uint8)
-    return Mesh(triangles, np.zeros((count, 3, 2), "f4"), np.zeros((count, 2), int), (texture,))
+    return Mesh(triangles, np.zeros((count, 2, 3, 2), "f4"), np.zeros((count, 2), int), (texture,))
 
 
 def processes_in(folder):

@@ -9,12 +9,13 @@ RUN = Path(__file__).parents[1] / "benchmarks/run.py"
 
 
 @pytest.mark.usefixtures("fast_variant")
-def test_one_run_reports_both_baselines_and_our_render_is_no_noisier(tmp_path):
+def test_one_run_reports_the_baselines_and_our_render_is_no_noisier(tmp_path):
     pytest.importorskip("threadpoolctl")
     write_lopsided(tmp_path / "jig/a.ply")
     words = [RUN, "--meshes", tmp_path, "--views", 2, "--json"]
     rows = json.loads(shapehd_cli(*words, cwd=tmp_path, program=sys.executable).stdout)
-    render, voxelize = (row for row in rows if row["case"] == "total")
-    assert (render["baseline"], voxelize["baseline"]) == ("mitsuba", "trimesh")
+    totals = {row["baseline"]: row for row in rows if row["case"] == "total"}
+    render, voxelize = totals["mitsuba"], totals["trimesh"]
+    assert render["kB_a_view"] < 64
     assert voxelize["ratio"] == voxelize["baseline_ms"] / voxelize["shapehd_ms"]
     assert render["shapehd_error"] < render["baseline_error"]

@@ -4,43 +4,15 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from helpers import shapehd_cli
+from PIL import Image
 from scipy.ndimage import binary_dilation
 
 import shapehd
 from shapehd.camera import intrinsics, unproject, world_to_camera
 from shapehd.frames import to_cells
-from shapehd.shards import Shard, view_row, write_shard
-from shapehd.splits import assign_splits
+from shapehd.shards import Record, Shard, view_row, write_shard
 from shapehd.view import View
-
-
-def shapes(*sizes):
-    return {
-        f"{kind}/{index}": str(kind) for kind, size in enumerate(sizes) for index in range(size)
-    }
-
-
-def test_a_tenth_of_each_category_is_tested_and_a_tenth_of_the_rest_validates():
-    categories = shapes(100, 300, 600)
-    counts = Counter((categories[s], split) for s, split in assign_splits(categories, {}).items())
-    assert [counts[kind, "test"] for kind in "012"] == [10, 30, 60]
-    assert [counts[kind, "val"] for kind in "012"] == [9, 27, 54]
-
-
-@settings(derandomize=True)
-@given(st.lists(st.integers(1, 12), min_size=1, max_size=6), st.integers(0, 30))
-def test_small_sets_get_some_of_each_and_new_shapes_move_none(sizes, more):
-    before = assign_splits(shapes(*sizes), {})
-    assert len(set(before.values())) == min(sum(sizes), 3)
-    after = assign_splits(shapes(*(size + more for size in sizes), more), before)
-    assert after.items() >= before.items()
-
-
-def test_a_categorys_only_shape_is_trained_on():
-    splits = assign_splits(shapes(1, 4, 1, 1, 1), {})
-    assert {shape_id[0] for shape_id, split in splits.items() if split != "train"} == {"1"}
 
 
 @pytest.mark.parametrize("covered", [0, 0.3])
@@ -52,9 +24,9 @@ def test_a_view_comes_back_from_its_shard(tmp_path, covered):
     rgb = random.integers(256, size=(256, 256, 3), dtype=np.uint8)
     ray_depth = random.uniform(1.7, 2.7, seen.shape) * seen
     view = View(rgb, ray_depth, normal, intrinsics(), world_to_camera(10, 20))
-    write_shard(tmp_path, "views", [view_row(view, "white") | {"key": "a"}])
+    path = write_shard(tmp_path, "views", [(Record("a", "", {}), [view_row(view, "white")])])
 
-    stored = Shard(next(tmp_path.glob("views/*"))).view(0)
+    stored = Shard(path).view(0)
     assert (stored.rgb == rgb).all() and (stored.silhouette == seen).all()
     assert np.abs(stored.ray_depth - ray_depth).max() < 0.1 / 128
     assert np.abs(stored.normal - normal).max() < 1e-3
@@ -100,3 +72,22 @@ def test_a_copy_opens_but_a_later_format_does_not(data, tmp_path):
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 99}))
     with pytest.raises(shapehd.ShapeHDError, match="format version 99"):
         shapehd.open_dataset(tmp_path)
+
+
+def test_an_export_is_ordinary_files_that_agree_with_each_other(project, data, tmp_path):
+    words = ["export", tmp_path / "out", "hook"]
+    assert shapehd_cli(*words, cwd=project).stdout.startswith("3 shapes")
+    folder = tmp_path / "out/hook/1.OBJ"
+    grid, cameras = shapehd.load_grid(folder / "grid.binvox"), (folder / "cameras.json").read_text()
+    assert (grid == data.occupancy("hook/1.OBJ")).all()
+    assert (np.array(Image.open(folder / "04_rgb.png")) == data.view("hook/1.OBJ", 4).rgb).all()
+
+    camera = json.loads(cameras)["views"][4]
+    z_depth = np.array(Image.open(folder / "04_z_depth.png")) / json.loads(cameras)["depth_steps"]
+    rows, columns = z_depth.nonzero()
+    rays = np.linalg.inv(camera["intrinsics"]) @ [columns + 0.5, rows + 0.5, np.ones(len(rows))]
+    points = np.linalg.inv(camera["world_to_camera"]) @ [*rays * z_depth[rows, columns], rays[2]]
+    assert grid[tuple(to_cells(points[:3]).astype(int))].mean() > 0.95
+
+    (tmp_path / "out/shapes.json").unlink()
+    assert "other files" in shapehd_cli(*words, cwd=project, status=1).stderr

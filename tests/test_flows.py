@@ -7,7 +7,6 @@ import socket
 import sqlite3
 import subprocess
 import sys
-import time
 from collections import Counter
 from functools import partial
 
@@ -15,7 +14,7 @@ import mlflow
 import numpy as np
 import pytest
 import trimesh
-from helpers import SHAPEHD, processes_in, shapehd_cli, write_lopsided
+from helpers import SHAPEHD, processes_in, shapehd_cli, wait_until, write_lopsided
 
 import shapehd
 from shapehd.config import STAGES
@@ -28,13 +27,6 @@ def mlflow_runs(uri):
     client = mlflow.MlflowClient(uri)
     runs = client.search_runs([client.get_experiment_by_name("shapehd").experiment_id])
     return client, {run.info.run_name: run for run in runs}  # The oldest of each name.
-
-
-def wait_until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
 
 
 def test_a_run_ends_with_scores_pictures_and_a_command_that_works(project):
@@ -52,13 +44,14 @@ def test_a_run_ends_with_scores_pictures_and_a_command_that_works(project):
     assert processes_in(project) == []
 
 
-def test_mlflow_has_a_parent_and_a_child_for_each_stage(project):
+def test_mlflow_has_a_parent_and_a_child_for_each_stage(project, data):
     client, runs = mlflow_runs(f"sqlite:///{project}/workspace/mlflow.db")
     parent = runs.pop("pipeline")
     assert set(runs) == {"dataset", *STAGES, "evaluate"}
     for run in runs.values():
         assert run.data.tags["mlflow.parentRunId"] == parent.info.run_id
-        assert run.info.status == "FINISHED" and run.data.params["dataset"]
+        assert run.info.status == "FINISHED"
+        assert [used.dataset.digest for used in run.inputs.dataset_inputs] == [data.id]
     assert parent.data.params["render.views"] == "6"
     for stage in ("sketch", "shape"):
         curve = [
@@ -125,25 +118,6 @@ def test_the_champion_yields_only_to_a_better_model_of_real_meshes(project, tmp_
     assert not mlflow.is_tracking_uri_set()
 
 
-@pytest.fixture(scope="module")
-def servers(tmp_path_factory):
-    """Return the environment of a user who has a Prefect server and an MLflow store already."""
-    folder = tmp_path_factory.mktemp("servers")
-    script = (
-        "import os, sys, shapehd.flows.server as s, shapehd.workspace as w\n"
-        "with s.prefect_server(w.Workspace('.')) as wait:\n"
-        "    wait(); print(os.environ['PREFECT_API_URL'], flush=True); sys.stdin.read()"
-    )
-    with subprocess.Popen(
-        [sys.executable, "-c", script], cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE
-    ) as host:
-        yield {
-            "PREFECT_API_URL": host.stdout.readline().decode().strip(),
-            "PREFECT_HOME": str(folder / "client"),
-            "MLFLOW_TRACKING_URI": f"sqlite:///{folder}/team.db",
-        }
-
-
 def test_steps_run_apart_on_the_users_servers_and_redo_only_what_changed(servers, tmp_path):
     def cli(*words, **options):
         return shapehd_cli(*words, cwd=tmp_path, env=servers, **options)
@@ -202,7 +176,7 @@ def test_a_stopped_run_leaves_no_process_and_no_lock(tmp_path, stop, status):
         assert "Traceback" not in run.communicate(timeout=60)[1]
     assert run.returncode == status
     wait_until(lambda: not processes_in(tmp_path), 30)
-    with Workspace(tmp_path / "workspace").locked():
+    with Workspace(tmp_path / "workspace").locked("dataset"):
         assert not (tmp_path / "workspace/dataset/dataset.json").exists()
 
 

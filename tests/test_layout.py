@@ -17,7 +17,8 @@ FOLDERS = {
     "voxelize": set(),
     "shapehd": set(),
 }
-OWNERS = {"prefect": "flows", "mlflow": "flows", "dask": "flows", "mitsuba": "render"}
+OWNERS = dict.fromkeys(["prefect", "prefect_dask", "mlflow", "dask"], "flows")
+OWNERS["mitsuba"] = "render"
 HEAVY = [*OWNERS, "drjit", "trimesh", "numba"]
 
 

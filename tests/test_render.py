@@ -20,7 +20,7 @@ from shapehd.render.raster import look_up_map, touched_pixels
 from shapehd.render.scenery import Scenery
 from shapehd.render.shots import plan_shots
 from shapehd.render.surface import textures_of
-from shapehd.render.variant import SCALAR
+from shapehd.render.variant import GPU, SCALAR, best_variant
 from shapehd.render.views import render_views, use_variant
 from shapehd.voxelize.solid import voxelize
 
@@ -35,7 +35,7 @@ def render(mesh, shots, **settings):
 
 def front_shot():
     """From the front, on white, under an even sky."""
-    shot = next(shot for shot in plan_shots("a", 3, 0, SCENERY) if shot.background == "white")
+    shot = next(shot for shot in plan_shots("a", range(3), 0, SCENERY) if shot.background == "white")
     light = make_light(np.ones((64, 128, 3)))
     return dataclasses.replace(shot, world_to_camera=world_to_camera(0, 0), light=light)
 
@@ -46,9 +46,10 @@ def patterned():
     mesh = plain_mesh(np.concatenate([lopsided(), *shelves]), normalise=True)
     mesh.triangles[::4] = mesh.triangles[::4, ::-1]
     texture = np.random.default_rng(0).integers(120, 256, (3, 5, 3), np.uint8)
+    uv = mesh.triangles @ np.float32([(3, 0.3), (0.2, 3), (1.1, -0.7)])
     return dataclasses.replace(
         mesh,
-        uv=mesh.triangles @ np.float32([(3, 0.3), (0.2, 3), (1.1, -0.7)]),
+        uv=np.stack([uv, uv], axis=1),
         sides=np.tile([0, 1], (len(mesh.triangles), 1)),
         textures=(texture, np.uint8([[(250, 120, 40)]])),
     )
@@ -70,9 +71,27 @@ def test_a_wall_has_the_depth_normal_outline_and_colour_worked_by_hand():
     assert (view.rgb[~binary_dilation(expected, np.ones((3, 3)))] == 255).all()
 
 
+def test_each_side_of_a_face_shows_its_own_texture_and_textures_repeat():
+    corners = np.float32([(-0.2, -0.2, 0), (-0.2, 0.2, 0), (0.2, 0.2, 0), (0.2, -0.2, 0)])
+    wall = plain_mesh(corners[[[0, 1, 2], [0, 2, 3]]])  # It faces the camera.
+    along = wall.triangles[..., :2] * 5
+    red, green, blue, grey = (200, 0, 0), (0, 200, 0), (0, 0, 200), (90, 90, 90)
+    wall = dataclasses.replace(
+        wall,
+        uv=np.stack([along, along[..., ::-1]], axis=1),
+        sides=np.tile([0, 1], (2, 1)),
+        textures=(np.uint8([[red, green]]), np.uint8([[blue, grey]])),
+    )
+    back = dataclasses.replace(front_shot(), world_to_camera=world_to_camera(180, 0))
+    front_view, back_view = render(wall, [front_shot(), back])
+    stripes = [100, 118, 138, 156]  # At 0.15, 0.05, -0.05 and -0.15 along x or y.
+    assert (front_view.rgb[120, stripes] == [green, red, green, red]).all()
+    assert (back_view.rgb[stripes, 120] == [grey, blue, grey, blue]).all()
+
+
 def test_a_spheres_normals_point_away_from_its_centre():
     sphere = plain_mesh(trimesh.creation.icosphere(5, 0.4).triangles[:, ::-1])
-    for view in render(sphere, plan_shots("a", 2, 0, SCENERY), samples=1):
+    for view in render(sphere, plan_shots("a", range(2), 0, SCENERY), samples=1):
         assert view.ray_depth[view.silhouette].min() == pytest.approx(1.8, abs=1e-3)
         outward = unproject(view.ray_depth, view.intrinsics, view.world_to_camera) / 0.4
         in_world = view.normal[view.silhouette] @ view.world_to_camera[:3, :3]
@@ -82,7 +101,7 @@ def test_a_spheres_normals_point_away_from_its_centre():
 def test_depth_lands_in_occupied_cells_and_would_not_if_mirrored():
     mesh = plain_mesh(lopsided(), normalise=True)
     near = binary_dilation(voxelize(mesh.triangles), np.ones((3, 3, 3)))
-    views = render(mesh, plan_shots("a", 20, 0, SCENERY), samples=1)
+    views = render(mesh, plan_shots("a", range(20), 0, SCENERY), samples=1)
     points = np.concatenate(
         [unproject(v.ray_depth, v.intrinsics, v.world_to_camera) for v in views]
     )
@@ -92,8 +111,9 @@ def test_depth_lands_in_occupied_cells_and_would_not_if_mirrored():
 
 
 def test_the_wavefront_converges_to_mitsubas_own_path_tracer():
-    mesh, shots = patterned(), plan_shots("a", 3, 0, SCENERY)
-    pixels = np.flatnonzero([touched_pixels(mesh.triangles, s.world_to_camera) for s in shots])
+    mesh, shots = patterned(), plan_shots("a", range(3), 0, SCENERY)
+    poses = np.array([shot.world_to_camera for shot in shots])
+    pixels = np.flatnonzero(touched_pixels(mesh.triangles, poses))
 
     def traced(tracer, samples, bounces=3):
         config = RenderConfig(samples=samples, bounces=bounces)
@@ -104,9 +124,9 @@ def test_the_wavefront_converges_to_mitsubas_own_path_tracer():
         difference = (image - reference)[: len(image) // 32 * 32].reshape(-1, 32, 4).mean(axis=1)
         return np.abs(difference[:, :3]).mean() / reference[:, :3].mean()
 
-    ours, unbounced = traced(wavefront, 128), traced(wavefront, 128, bounces=1)
+    ours, unbounced = traced(wavefront, 512), traced(wavefront, 128, bounces=1)
     use_variant(SCALAR, threads=2)
-    reference = traced(stock, 128)
+    reference = traced(stock, 64)
     assert ours.mean(axis=0) == pytest.approx(reference.mean(axis=0), rel=0.003)
     assert unbounced[:, :3].mean() < 0.98 * reference[:, :3].mean()
     assert error(ours) < 0.015
@@ -114,12 +134,23 @@ def test_the_wavefront_converges_to_mitsubas_own_path_tracer():
 
 
 def test_the_scalar_path_gives_the_same_geometry():
-    mesh, shots = patterned(), plan_shots("a", 2, 0, SCENERY)
+    mesh, shots = patterned(), plan_shots("a", range(2), 0, SCENERY)
     fast = render(mesh, shots, samples=1)
     use_variant(SCALAR, threads=1)
     for ours, theirs in zip(fast, render(mesh, shots, samples=1), strict=True):
         assert (np.abs(ours.ray_depth - theirs.ray_depth) > 1e-4).sum() <= 2
         assert (np.abs(ours.normal - theirs.normal).max(axis=2) > 1e-4).sum() <= 2
+
+
+def test_a_gpu_gives_the_same_views():
+    if best_variant(gpu=True) != GPU:
+        pytest.skip("needs a GPU that Mitsuba can use")
+    mesh, shots = patterned(), plan_shots("a", range(3), 0, SCENERY)
+    on_cpu = render(mesh, shots)
+    use_variant(GPU, threads=1)
+    for ours, theirs in zip(on_cpu, render(mesh, shots), strict=True):
+        assert (np.abs(ours.ray_depth - theirs.ray_depth) > 1e-4).sum() <= 2
+        assert np.abs(np.int16(ours.rgb) - theirs.rgb)[ours.silhouette].mean() < 0.5
 
 
 def test_a_wire_between_pixel_centres_is_still_seen():
@@ -137,7 +168,7 @@ def test_touched_pixels_are_those_that_points_on_the_triangles_fall_in():
     columns, rows = (points[:, :2] / points[:, 2:] * FOCAL_PX + 128).astype(int).T
     sampled = np.zeros((256, 256), bool)
     sampled[rows, columns] = True
-    touched = touched_pixels(triangles, pose)
+    (touched,) = touched_pixels(triangles, pose[None])
     assert touched[sampled].all() and sampled[touched].mean() > 0.99
 
 
@@ -151,13 +182,13 @@ def test_the_background_is_the_part_of_the_map_that_the_camera_faces():
 
 
 def test_shots_are_seeded_cover_the_sphere_and_share_the_backgrounds_out():
-    shots = [shot for shape in range(12) for shot in plan_shots(str(shape), 20, 0, SCENERY)]
+    shots = [shot for shape in range(12) for shot in plan_shots(str(shape), range(20), 0, SCENERY)]
     assert sorted(Counter(shot.background for shot in shots[:20]).values()) == [6, 7, 7]
     assert np.histogram([shot.azimuth for shot in shots], 8, (0, 360))[0].min() > 15
     assert np.histogram([shot.elevation for shot in shots], 6, (-90, 90))[0].min() > 5
 
     mesh = patterned()
-    (again,), (other,) = (render(mesh, plan_shots("0", 1, seed, SCENERY)) for seed in (0, 1))
+    (again,), (other,) = (render(mesh, plan_shots("0", [0], seed, SCENERY)) for seed in (0, 1))
     first = render(mesh, shots[:4])[0]
     assert (first.rgb == again.rgb).all() and (first.rgb != other.rgb).any()
 
@@ -167,7 +198,7 @@ def test_all_shapes_share_their_kernels():
     with dr.scoped_set_flag(dr.JitFlag.KernelHistory):
         for size in range(4):
             sphere = plain_mesh(trimesh.creation.icosphere(size, 0.3).triangles, (size, 9, 9))
-            render(sphere, plan_shots(str(size), 2 + size, 0, SCENERY), samples=2)
+            render(sphere, plan_shots(str(size), range(2 + size), 0, SCENERY), samples=2)
             kernels.append([kernel["hash"] for kernel in dr.kernel_history([dr.KernelType.JIT])])
     assert kernels[0] and kernels == [kernels[0]] * 4
 
@@ -183,10 +214,16 @@ def test_the_users_scenery_is_used_and_read_on_one_thread(tmp_path):
     mi.Bitmap(green).write(str(tmp_path / "green.exr"))
     Image.new("CMYK", (40, 900), (0, 255, 255, 0)).save(tmp_path / "RED.JPG")
     dr.set_thread_count(1)
-    shots = plan_shots("a", 3, 0, Scenery(RenderConfig(hdri=tmp_path, photos=tmp_path)))
+    shots = plan_shots("a", range(3), 0, Scenery(RenderConfig(hdri=tmp_path, photos=tmp_path)))
     colors = {shot.background: shot.behind[9, 9].tolist() for shot in shots}
     assert colors == {"white": [255, 255, 255], "hdr": [0, 255, 0], "photo": [255, 0, 0]}
 
+    (tmp_path / "damaged.exr").write_text("not a map")
+    remarks = []
+    shots = plan_shots("a", range(30), 0, Scenery(RenderConfig(hdri=tmp_path), remarks.append))
+    assert {tuple(s.behind[9, 9]) for s in shots if s.background == "hdr"} == {(0, 255, 0)}
+    assert ["damaged.exr" in remark for remark in remarks] == [True]
+
     (tmp_path / "green.exr").write_text("not a map")
-    with pytest.raises(ShapeHDError, match=r"green\.exr"):
-        plan_shots("a", 3, 0, Scenery(RenderConfig(hdri=tmp_path)))
+    with pytest.raises(ShapeHDError, match="no other that can be read"):
+        plan_shots("a", range(3), 0, Scenery(RenderConfig(hdri=tmp_path)))

@@ -4,14 +4,19 @@ import numpy as np
 import pytest
 import trimesh
 from helpers import box, lopsided
+from scipy.io import savemat
 
+import shapehd
 from shapehd.config import SourceConfig
 from shapehd.frames import to_world
-from shapehd.meshes.mesh import load_mesh
+from shapehd.meshes.obj import read_obj
+from shapehd.meshes.reader import Reader
 from shapehd.meshes.sources import find_sources
+from shapehd.meshes.tree import Tree
 from shapehd.voxelize.files import write_binvox
+from shapehd.voxelize.fill import fill, unpack
 from shapehd.voxelize.picture import draw_grid
-from shapehd.voxelize.solid import fill_hidden, surface_cells, voxelize
+from shapehd.voxelize.solid import surface_cells, voxelize
 from shapehd.voxelize.surface import bounds, world_mesh
 
 
@@ -31,7 +36,9 @@ def slow_surface_cells(triangle, size):
 def test_surface_cells_are_those_of_the_separating_axis_test(seed):
     random = np.random.default_rng(seed)
     triangle = random.uniform(2, 6, 3) + random.normal(size=(3, 3)) * (0.3, 1.5, 5)[seed % 3]
-    assert (surface_cells(triangle[None], 8) == slow_surface_cells(triangle, 8)).all()
+    # Across the middle of the grid, where one word of bits ends and the next begins.
+    cells = unpack(surface_cells(triangle[None] + 60))[60:68, 60:68, 60:68]
+    assert (cells == slow_surface_cells(triangle, 8)).all()
 
 
 def test_a_box_fills_exactly_its_cells():
@@ -49,20 +56,45 @@ def test_a_sphere_has_its_volume_plus_a_skin():
 
 def test_a_cracked_skin_is_solid_and_a_cup_stays_hollow():
     sphere = trimesh.creation.icosphere(3, 0.3).triangles
-    assert voxelize(sphere[5:]).sum() > 0.98 * voxelize(sphere).sum()
+    assert voxelize(sphere[np.arange(len(sphere)) % 160 > 0]).sum() > 0.999 * voxelize(sphere).sum()
     cup = voxelize(sphere[sphere[:, :, 1].max(axis=1) < 0.1])
     assert not cup[64, 40:, 64].any()
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_the_fill_is_what_no_axis_direction_sees(seed):
-    grid = np.random.default_rng(seed).random((12,) * 3) < 0.2
-    expected = np.ones_like(grid)
-    for axis in range(3):
-        expected &= (grid.cumsum(axis) > 0) & np.flip(np.flip(grid, axis).cumsum(axis) > 0, axis)
-    assert expected.sum() > grid.sum()
-    fill_hidden(grid)
-    assert (grid == expected).all()
+def test_the_gaps_between_slats_stay_open():
+    slats = [box((x, -0.2, -0.2), (x + 0.02, 0.2, 0.2)) for x in np.arange(-0.3, 0.3, 0.05)]
+    ends = [box((-0.3, y, -0.2), (0.3, y + 0.02, 0.2)) for y in (-0.2, 0.18)]
+    apart = np.any([voxelize(part) for part in slats + ends], axis=0)
+    assert (voxelize(np.concatenate(slats + ends)) == apart).all() and not apart[30:90, 64].all()
+
+
+def slow_fill(grid):
+    def walk(cell, step):
+        while all(0 <= at < len(grid) for at in (cell := tuple(np.add(cell, step)))):
+            yield cell
+
+    steps = [step for step in itertools.product((-1, 0, 1), repeat=3) if any(step)]
+    hidden = np.zeros_like(grid)
+    for cell in map(tuple, np.argwhere(~grid)):
+        clear = [step for step in steps if not any(grid[at] for at in walk(cell, step))]
+        hidden[cell] = len(clear) <= 1 and all(np.abs(step).sum() > 1 for step in clear)
+    solid = grid | hidden
+    for cell, step in itertools.product(np.argwhere(hidden), np.eye(3, dtype=int)):
+        way = list(walk(cell, step))[:9]
+        end = next((index for index, at in enumerate(way) if grid[at] or hidden[at]), None)
+        if end and hidden[way[end]]:
+            solid[tuple(np.transpose(way[:end]))] = True
+    return solid, hidden
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_fill_is_that_of_a_slow_twin(seed):
+    grid, place = np.zeros((128,) * 3, bool), np.s_[3:15, 116:128, 57:69]
+    grid[place] = np.random.default_rng(seed).random((12,) * 3) < 0.35
+    expected, hidden = slow_fill(grid[place])
+    assert expected.sum() > grid.sum() + hidden.sum() > grid.sum()
+    filled = unpack(fill(np.packbits(grid, axis=2, bitorder="little").view(np.uint64)))
+    assert (filled[place] == expected).all() and filled.sum() == expected.sum()
 
 
 def test_the_mesh_of_a_grid_is_closed_outward_and_in_place():
@@ -78,6 +110,34 @@ def test_trimesh_reads_our_binvox(tmp_path):
     grid = voxelize(to_world(lopsided(), "y", "-z"))
     write_binvox(tmp_path / "a.binvox", grid)
     assert (trimesh.load(tmp_path / "a.binvox").matrix == grid).all()
+    header = b"#binvox 1\ndim 128 128 128\ntranslate -0.5 -0.5 -0.5\nscale 1\ndata\n"
+    assert (tmp_path / "a.binvox").read_bytes().startswith(header)
+
+
+def test_every_kind_of_grid_file_loads(tmp_path):
+    grid = np.random.default_rng(0).random((6, 6, 6)) < 0.5
+    write_binvox(tmp_path / "a.BINVOX", grid)
+    savemat(tmp_path / "a.mat", {"voxel": grid, "size": 6})
+    np.savez(tmp_path / "a.npz", level=0.3, anything=grid[None].astype(float))
+    np.save(tmp_path / "a.npy", grid.astype(np.uint8))
+    assert [(shapehd.load_grid(path) == grid).all() for path in tmp_path.iterdir()] == [True] * 4
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "message"),
+    [
+        ("a.binvox", lambda p: p.write_text("#binvox 1\ndim 2 2 2\ndata\nab"), "not as many"),
+        ("a.binvox", lambda p: p.write_text("#binvox 1\ndim 999 999 999\ndata\n"), "limit"),
+        ("a.mat", lambda p: p.write_text("nonsense"), "cannot read"),
+        ("a.npz", lambda p: np.savez(p, a=np.ones((2, 2, 2)), b=np.ones((3, 3, 3))), "one array"),
+        ("a.npy", lambda p: np.save(p, np.full((2, 2, 2), -3.0)), "0 to 1"),
+        ("a.npy", lambda p: np.save(p, np.full((2, 2, 2), None)), "cannot read"),
+    ],
+)
+def test_a_bad_grid_file_says_why(tmp_path, name, write, message):
+    write(tmp_path / name)
+    with pytest.raises(shapehd.ShapeHDError, match=message):
+        shapehd.load_grid(tmp_path / name)
 
 
 def test_a_picture_from_the_front_has_plus_x_on_the_left_and_plus_y_on_top():
@@ -89,11 +149,12 @@ def test_a_picture_from_the_front_has_plus_x_on_the_left_and_plus_y_on_top():
 
 def test_grids_agree_with_shapenets_own(real_data):
     root, scores = real_data / "shapenet/ShapeNetCore.v2", []
-    for source in find_sources(root, SourceConfig()):
-        theirs = trimesh.load((root / source.path).with_suffix(".solid.binvox")).matrix
-        # Their grid starts at the box's corner, and the longest side fills it.
-        triangles = load_mesh(root, source).triangles.astype(float)
-        triangles -= triangles.min(axis=(0, 1))
-        ours = voxelize(triangles / triangles.max() * 0.99999 - 0.5)
+    for source in find_sources(Tree(root), SourceConfig()).sources:
+        path = (root / source.path).with_suffix(".solid.binvox")
+        theirs = shapehd.load_grid(path)
+        assert (theirs == trimesh.load(path).matrix).all()
+        translate, scale = (np.float64(n.split()[1:]) for n in path.read_bytes().split(b"\n")[2:4])
+        triangles = read_obj(Reader(Tree(root), source.path), materials=False).triangles
+        ours = voxelize(((triangles - translate) / scale).clip(1e-4, 1 - 1e-4) - 0.5)
         scores.append((ours & theirs).sum() / (ours | theirs).sum())
-    assert np.median(scores) > 0.85
+    assert len(scores) == 20 and np.median(scores) >= 0.88
