@@ -36,7 +36,7 @@ if ! "$python" -c 'import ensurepip' 2>/dev/null && command -v apt-get >/dev/nul
 fi
 "$python" -m venv .venv
 echo "Installing the Python packages, which takes a few minutes" >&2
-.venv/bin/pip install --quiet --constraint constraints.txt --editable '.[test,bench]'
+.venv/bin/pip install --quiet --constraint constraints.txt --editable ".[${SHAPEHD_EXTRAS:-test}]"
 
 if ! has_llvm; then
     echo "Installing LLVM, which Mitsuba's fast renderer needs" >&2

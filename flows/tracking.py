@@ -34,8 +34,9 @@ def tracking_uri(workspace: Workspace) -> str:
 @contextmanager
 def connected(workspace: Workspace) -> Iterator[None]:
     """Point MLflow at `tracking_uri` for a while, so that another workspace can follow."""
-    was_set = mlflow.is_tracking_uri_set()
-    mlflow.set_tracking_uri(tracking_uri(workspace))
+    was_set, uri = mlflow.is_tracking_uri_set(), tracking_uri(workspace)
+    if not was_set:
+        mlflow.set_tracking_uri(uri)
     try:
         yield
     except MlflowException as error:

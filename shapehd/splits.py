@@ -60,7 +60,7 @@ def leaks(ledger: pd.DataFrame) -> dict[str, str]:
     """Say why each shape must be left out whose copy is in a set that is more held out."""
     ranked = ledger.assign(rank=ledger.split.map(SPLITS.index))
     most = ranked.loc[ranked.groupby("group")["rank"].idxmax()].set_index("group")
-    pairs = ranked.join(most, on="group", rsuffix="_held").query("rank < rank_held")
+    pairs = ranked.join(most.add_suffix("_held"), on="group").query("rank < rank_held")
     return {
         pair.shape_id: f"it is in {pair.split}, and is a copy of {pair.shape_id_held} in "
         f"{pair.split_held}"

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from helpers import TINY, shapehd_cli, write_lopsided
 
 import shapehd.flows
@@ -13,6 +14,8 @@ from shapehd.render.views import use_variant
 
 for name in ("PREFECT_API_URL", "MLFLOW_TRACKING_URI"):
     os.environ.pop(name, None)  # The tests must never write to anyone's real servers.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = "1"  # Threads that share a core wait for each other.
 
 
 @pytest.fixture(scope="session")
@@ -33,7 +36,15 @@ def fast_variant():
 @pytest.fixture(scope="session")
 def project(tmp_path_factory):
     """A folder in which `shapehd run` has been through a tiny model of six lopsided shapes."""
-    folder = tmp_path_factory.mktemp("projet d'été")
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "projet d'été"
+    with FileLock(folder.with_suffix(".lock")):
+        if not (folder / "stderr.txt").exists():
+            _run_project(folder)
+    return folder
+
+
+def _run_project(folder):
     for index in range(6):
         write_lopsided(folder / "meshes" / ("jig", "hook")[index % 2] / f"{index}.OBJ", index)
     (folder / "meshes/jig/broken.ply").write_text("ply\nnonsense")
@@ -41,7 +52,6 @@ def project(tmp_path_factory):
     run = shapehd_cli("run", "meshes", "--config", "tiny.toml", "--up=z", "--front=-y", cwd=folder)
     (folder / "stdout.txt").write_text(run.stdout)
     (folder / "stderr.txt").write_text(run.stderr)
-    return folder
 
 
 @pytest.fixture(scope="session")

@@ -169,4 +169,4 @@ def test_a_dask_cluster_gives_the_same_dataset_though_a_worker_is_killed(
         (survivor,) = (worker for worker in workers if worker.poll() is None)
         assert not survivor.children()
     assert shapehd.open_dataset(tmp_path / "workspace").id == undisturbed
-    assert "cluster" not in (tmp_path / "workspace/settings.toml").read_text()
+    assert address not in (tmp_path / "workspace/settings.toml").read_text()

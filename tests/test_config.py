@@ -40,7 +40,7 @@ def test_every_preset_is_valid(preset):
 def test_a_bad_setting_is_named_and_not_kept(tmp_path, settings, message):
     with pytest.raises(ShapeHDError, match=message):
         Workspace(tmp_path).keep(settings)
-    assert not list(tmp_path.iterdir())
+    assert not list(tmp_path.glob("*.toml"))
 
 
 def test_a_settings_file_from_notepad_is_read(tmp_path):

@@ -107,7 +107,9 @@ def test_a_missing_or_damaged_texture_is_counted_and_its_colour_stands_in(tmp_pa
         (tmp_path / "wood.png").write_text("not a picture")
 
 
-@pytest.mark.parametrize("written", ["../private.png", "{}/private.png", "link.png", "up/private.png"])
+@pytest.mark.parametrize(
+    "written", ["../private.png", "{}/private.png", "link.png", "up/private.png"]
+)
 def test_a_texture_outside_the_source_is_not_read(tmp_path, written):
     write_textured(root := tmp_path / "meshes", written.format(tmp_path))
     Image.new("RGB", (2, 2)).save(tmp_path / "private.png")

@@ -20,13 +20,19 @@ from shapehd.render.raster import look_up_map, touched_pixels
 from shapehd.render.scenery import Scenery
 from shapehd.render.shots import plan_shots
 from shapehd.render.surface import textures_of
-from shapehd.render.variant import GPU, SCALAR, best_variant
+from shapehd.render.variant import FAST, GPU, SCALAR, best_variant
 from shapehd.render.views import render_views, use_variant
 from shapehd.voxelize.solid import voxelize
 
-pytestmark = pytest.mark.usefixtures("fast_variant")
-
 SCENERY = Scenery(RenderConfig())
+
+
+@pytest.fixture(autouse=True, params=[FAST, GPU] if best_variant(gpu=True) == GPU else [FAST])
+def variant(request):
+    """Every test runs on the GPU too, where there is one."""
+    if request.param == FAST:
+        request.getfixturevalue("fast_variant")
+    use_variant(request.param, threads=2)
 
 
 def render(mesh, shots, **settings):
@@ -35,7 +41,9 @@ def render(mesh, shots, **settings):
 
 def front_shot():
     """From the front, on white, under an even sky."""
-    shot = next(shot for shot in plan_shots("a", range(3), 0, SCENERY) if shot.background == "white")
+    shot = next(
+        shot for shot in plan_shots("a", range(3), 0, SCENERY) if shot.background == "white"
+    )
     light = make_light(np.ones((64, 128, 3)))
     return dataclasses.replace(shot, world_to_camera=world_to_camera(0, 0), light=light)
 
@@ -140,17 +148,6 @@ def test_the_scalar_path_gives_the_same_geometry():
     for ours, theirs in zip(fast, render(mesh, shots, samples=1), strict=True):
         assert (np.abs(ours.ray_depth - theirs.ray_depth) > 1e-4).sum() <= 2
         assert (np.abs(ours.normal - theirs.normal).max(axis=2) > 1e-4).sum() <= 2
-
-
-def test_a_gpu_gives_the_same_views():
-    if best_variant(gpu=True) != GPU:
-        pytest.skip("needs a GPU that Mitsuba can use")
-    mesh, shots = patterned(), plan_shots("a", range(3), 0, SCENERY)
-    on_cpu = render(mesh, shots)
-    use_variant(GPU, threads=1)
-    for ours, theirs in zip(on_cpu, render(mesh, shots), strict=True):
-        assert (np.abs(ours.ray_depth - theirs.ray_depth) > 1e-4).sum() <= 2
-        assert np.abs(np.int16(ours.rgb) - theirs.rgb)[ours.silhouette].mean() < 0.5
 
 
 def test_a_wire_between_pixel_centres_is_still_seen():

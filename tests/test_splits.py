@@ -61,7 +61,9 @@ def test_copies_share_a_split_even_if_they_come_later_or_the_first_has_gone():
 def test_a_training_shape_that_is_edited_into_a_test_shape_is_left_out():
     geometries = {str(n): n for n in range(10)}
     ledger = dealt(geometries)
-    trained, tested = (ledger.shape_id[ledger.split == split].iloc[0] for split in ("train", "test"))
+    trained, tested = (
+        ledger.shape_id[ledger.split == split].iloc[0] for split in ("train", "test")
+    )
     after = dealt(geometries | {trained: int(tested)}, ledger)
     assert after.split.tolist() == ledger.split.tolist() and list(leaks(after)) == [trained]
 

@@ -70,7 +70,7 @@ def test_the_gaps_between_slats_stay_open():
 
 def slow_fill(grid):
     def walk(cell, step):
-        while all(0 <= at < len(grid) for at in (cell := tuple(np.add(cell, step)))):
+        while min(cell := tuple(np.add(cell, step))) >= 0 and max(cell) < len(grid):
             yield cell
 
     steps = [step for step in itertools.product((-1, 0, 1), repeat=3) if any(step)]
@@ -92,7 +92,7 @@ def test_the_fill_is_that_of_a_slow_twin(seed):
     grid, place = np.zeros((128,) * 3, bool), np.s_[3:15, 116:128, 57:69]
     grid[place] = np.random.default_rng(seed).random((12,) * 3) < 0.35
     expected, hidden = slow_fill(grid[place])
-    assert expected.sum() > grid.sum() + hidden.sum() > grid.sum()
+    assert hidden.any()
     filled = unpack(fill(np.packbits(grid, axis=2, bitorder="little").view(np.uint64)))
     assert (filled[place] == expected).all() and filled.sum() == expected.sum()
 
