@@ -51,8 +51,8 @@ def time_rendering(
 
     for source in sources:
         mesh = load_mesh(Reader(Tree(root), source.path), source.up, source.front)
-        textures = textures_of(mesh, random_for(config.seed, source.shape_id, "material"))
-        shots = plan_shots(source.shape_id, range(config.render.views), config.seed, scenery)
+        textures = textures_of(mesh, random_for(config.render.seed, source.shape_id, "material"))
+        shots = plan_shots(source.shape_id, range(config.render.views), config.render.seed, scenery)
         shapes = stock_shapes(mesh, textures)
         scenes = [stock_scene(shapes, shot) for shot in shots]
         with dr.scoped_set_flag(dr.JitFlag.KernelHistory):

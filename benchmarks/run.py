@@ -1,26 +1,23 @@
-"""Time the product beside its baselines, in one run and on one core."""
+"""Time the product beside its baselines, in one run."""
 
 import argparse
 import json
+import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
-from rendering import time_rendering
-from threadpoolctl import threadpool_limits
-from voxelizing import time_voxelizing
 
 from shapehd.config import make_config
-from shapehd.meshes.sources import find_sources
-from shapehd.meshes.tree import Tree
-from shapehd.samples.meshes import write_samples
 
-BENCHMARKS = {"render": time_rendering, "voxelize": time_voxelizing}
+NAMES = ("render", "voxelize", "train", "infer")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("name", nargs="?", choices=BENCHMARKS, help="default: all")
+    parser.add_argument("name", nargs="?", choices=NAMES, help="default: all")
     parser.add_argument("--meshes", help="a folder of meshes (default: the built-in samples)")
     parser.add_argument("--hdri", help="a folder of HDR maps")
     parser.add_argument("--photos", help="a folder of photos")
@@ -29,11 +26,44 @@ def main() -> None:
     parser.add_argument("--gpu", action="store_true", help="run both sides on the GPU")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
+    if not arguments.gpu:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+    rows = []
+    for name in [arguments.name] if arguments.name else NAMES:
+        measured = pd.DataFrame((_on_meshes if name in NAMES[:2] else _networks)(name, arguments))
+        for baseline, cases in measured.groupby("baseline", sort=False):
+            # A model takes every stage, so their total is a sum.
+            figures = cases.select_dtypes("number").agg("sum" if name == "train" else "mean")
+            for row in [
+                *cases.to_dict("records"),
+                {"baseline": baseline, "case": "total", **figures},
+            ]:
+                ratio = row["baseline_ms"] / row["shapehd_ms"]
+                rows.append({"benchmark": name, **row, "ratio": ratio})
+    table = pd.DataFrame(rows).to_string(index=False, na_rep="", float_format="{:.2f}".format)
+    print(json.dumps(rows, indent=2) if arguments.json else table)
+
+
+def _networks(name: str, _: argparse.Namespace) -> Iterator[dict[str, Any]]:
+    from learning import time_inference, time_training
+
+    return (time_training if name == "train" else time_inference)(make_config({}))
+
+
+def _on_meshes(name: str, arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
+    """These run on one core."""
+    from rendering import time_rendering
+    from threadpoolctl import threadpool_limits
+    from voxelizing import time_voxelizing
+
+    from shapehd.meshes.sources import find_sources
+    from shapehd.meshes.tree import Tree
+    from shapehd.samples.meshes import write_samples
+
     render = {"views": arguments.views, "hdri": arguments.hdri, "photos": arguments.photos}
     render["device"] = "auto" if arguments.gpu else "cpu"
     config = make_config({"meshes": arguments.meshes, "render": render})
-
-    rows = []
     with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
         root = config.meshes or Path(scratch, "samples")
         found = (
@@ -43,15 +73,8 @@ def main() -> None:
         )
         count = min(arguments.count, len(found))
         sources = [found[index * len(found) // count] for index in range(count)]
-        for name in [arguments.name] if arguments.name else BENCHMARKS:
-            measured = pd.DataFrame(BENCHMARKS[name](root, sources, config, Path(scratch)))
-            for baseline, cases in measured.groupby("baseline", sort=False):
-                total = {"baseline": baseline, "case": "total", **cases.mean(numeric_only=True)}
-                for row in [*cases.to_dict("records"), total]:
-                    ratio = row["baseline_ms"] / row["shapehd_ms"]
-                    rows.append({"benchmark": name, **row, "ratio": ratio})
-    table = pd.DataFrame(rows).to_string(index=False, na_rep="", float_format="{:.2f}".format)
-    print(json.dumps(rows, indent=2) if arguments.json else table)
+        measure = time_rendering if name == "render" else time_voxelizing
+        yield from measure(root, sources, config, Path(scratch))
 
 
 if __name__ == "__main__":

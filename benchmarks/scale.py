@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import psutil
 
@@ -18,12 +19,14 @@ from shapehd import open_dataset
 from shapehd.config import SourceConfig
 from shapehd.flows.jobs import work_key
 from shapehd.flows.plan import recipes_for
+from shapehd.flows.tracking import mlflow
 from shapehd.meshes.digests import Digests
 from shapehd.meshes.reader import find_beside
 from shapehd.meshes.sources import find_sources
 from shapehd.meshes.tree import Tree
 from shapehd.seeds import random_for
-from shapehd.shards import PARTS, Record, write_shard
+from shapehd.shards import PARTS, Record, grid_row, view_row, write_shard
+from shapehd.view import View
 from shapehd.workspace import Workspace
 
 Result = dict[str, Any]
@@ -43,15 +46,18 @@ def run(case: str, *words: object) -> Result:
             for name, group in zip(peaks, ([command], workers), strict=True):
                 peaks[name] = max([peaks[name], *(p.memory_info().rss // 10**6 for p in group)])
         time.sleep(0.25)
+    if command.returncode:
+        sys.exit(f"{case}: the command failed")
     seconds, counts = time.perf_counter() - start, command.stdout.readline().strip()
     return {"case": case, "seconds": seconds, **peaks, "counts": counts}
 
 
 def workers(meshes: Path, scratch: Path, options: list[str]) -> Iterator[Result]:
     for count in (1, 2):
-        yield run(
-            f"{count} workers", meshes, "-w", scratch / str(count), "--workers", count, *options
-        )
+        place = Workspace(scratch / str(count))
+        result = run(f"{count} workers", meshes, "-w", place.root, "--workers", count, *options)
+        (logged,) = mlflow.MlflowClient(f"sqlite:///{place.mlflow_db}").search_runs(["1"])
+        yield result | {"build_seconds": logged.data.metrics["build_seconds"]}
 
 
 def growth(meshes: Path, scratch: Path, options: list[str]) -> Iterator[Result]:
@@ -85,8 +91,12 @@ def tables(shapes: int, scratch: Path) -> Iterator[Result]:
         workspace.config({"preset": "cpu"}),
     )
     sources, recipes = find_sources(tree, config.source).sources, recipes_for(config, digests)
-    view = {"background": "white", "azimuth": 0.0, "elevation": 0.0, "checksum": ""}
-    rows = {"views": [view | {"view": number} for number in range(20)], "grids": [{"checksum": ""}]}
+    blank = np.zeros((256, 256)), np.zeros((256, 256, 3)), np.eye(3), np.eye(4)
+    view = view_row(View(np.zeros((1, 1, 3), np.uint8), *blank), "white")
+    rows = {
+        "views": [view | {"view": n, "azimuth": 0.0, "elevation": 0.0} for n in range(20)],
+        "grids": [grid_row(np.pad(np.ones((8, 8, 8), bool), 60))],
+    }
     for start in range(0, len(sources), 32):
         for part in PARTS:
             batch = []

@@ -49,7 +49,7 @@ def _views(data: Dataset, shape_id: str) -> list[Picture]:
     relief = 4 * (view.ray_depth - DISTANCE) * view.silhouette
     sketch = np.dstack([relief, view.normal, view.silhouette]).transpose(2, 0, 1)
     images = [views[name].rgb if name in views else _BLANK for name in _TITLES[1:4]]
-    return images + draw_sketch(sketch)[:2]
+    return [*images, *draw_sketch(sketch).values()][:-1]
 
 
 def _grids(grid: Bool[np.ndarray, "128 128 128"]) -> list[Picture]:

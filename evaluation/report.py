@@ -9,7 +9,7 @@ from PIL import Image
 from shapehd.dataset import Dataset
 from shapehd.evaluation.pictures import gallery
 from shapehd.evaluation.sampling import spread
-from shapehd.evaluation.scoring import MEAN_SHAPE, MODEL, TRUTH, Summary
+from shapehd.evaluation.scoring import MEAN_SHAPE, MODEL, REFINED, TRUTH, Summary
 from shapehd.models.model import Model
 
 GALLERY = "gallery.png"
@@ -35,11 +35,9 @@ def write_report(
 def score_table(summary: Summary) -> str:
     """Return a line for each category, with the model's scores beside the mean shape's."""
     rows = {(row["method"], row["input"]): row for row in summary}
-    columns = {
-        "image": rows[MODEL, "image"],
-        "depth": rows[MODEL, "depth"],
-        "mean shape": rows[MEAN_SHAPE, "image"],
-    }
+    titles = {MODEL: "{}", REFINED: "{}, refined"}
+    columns = {titles[m].format(source): row for (m, source), row in rows.items() if m in titles}
+    columns["mean shape"] = rows[MEAN_SHAPE, "image"]
     first = columns["image"]
     table = pd.DataFrame(
         {

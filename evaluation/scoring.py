@@ -11,12 +11,14 @@ from jaxtyping import Float, Shaped
 
 from shapehd.dataset import Dataset
 from shapehd.evaluation.baselines import mean_shape
-from shapehd.evaluation.metrics import THRESHOLDS, align, chamfer, iou_sweep, surface_points
-from shapehd.models.model import INPUTS, Model
+from shapehd.evaluation.metrics import THRESHOLDS, align, iou_sweep
+from shapehd.models.model import Model
 from shapehd.progress import progress_bar
 from shapehd.seeds import random_for
+from shapehd.voxelize.clouds import chamfer, surface_points
 
 MODEL = "shapehd"
+REFINED = "shapehd-refined"
 MEAN_SHAPE = "mean-shape"
 TRUTH = "truth"
 
@@ -31,7 +33,13 @@ class _Scorable:
 
 
 def score_examples(
-    model: Model, data: Dataset, examples: pd.DataFrame, *, baselines: bool, distances: bool
+    model: Model,
+    data: Dataset,
+    examples: pd.DataFrame,
+    *,
+    baselines: bool,
+    distances: bool,
+    refine: bool = False,
 ) -> pd.DataFrame:
     """Return a row for each example, method and input, with its `sweep` of IoUs and `chamfer`."""
 
@@ -53,9 +61,13 @@ def score_examples(
             blind[TRUTH] = _compare(prepare(occupancy, TRUTH, shape_id), truth)
         for example in views.to_dict("records"):
             view = data.view(shape_id, example["view"])
-            for source in INPUTS:
-                prediction = prepare(model.predict(view, source).occupancy, source, example)
-                for method, scores in {MODEL: _compare(prediction, truth), **blind}.items():
+            for source in model.inputs:
+                own = {}
+                for method in [MODEL, REFINED] if refine else [MODEL]:
+                    shape = model.predict(view, source, refine=method == REFINED)
+                    prediction = prepare(shape.occupancy, source, shape_id, example["view"])
+                    own[method] = _compare(prediction, truth)
+                for method, scores in (own | blind).items():
                     yield {"method": method, "input": source, **example, **scores}
 
     rows = []

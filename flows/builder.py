@@ -70,10 +70,10 @@ class Builder:
 
     def _view_rows(self, shape_id: str, mesh: Mesh) -> Iterator[Row]:
         config = self._setup.config
-        textures = textures_of(mesh, random_for(config.seed, shape_id, "material"))
+        textures = textures_of(mesh, random_for(config.render.seed, shape_id, "material"))
         for start in range(0, config.render.views, _VIEWS_AT_A_TIME):
             numbers = range(config.render.views)[start : start + _VIEWS_AT_A_TIME]
-            shots = plan_shots(shape_id, numbers, config.seed, self._scenery)
+            shots = plan_shots(shape_id, numbers, config.render.seed, self._scenery)
             views = render_views(mesh, textures, shots, config.render)
             for number, shot, view in zip(numbers, shots, views, strict=True):
                 angles = {"azimuth": shot.azimuth, "elevation": shot.elevation}

@@ -87,6 +87,7 @@ def _add_flow_options(command: argparse.ArgumentParser, name: str) -> None:
         command.add_argument("stage", nargs="?", choices=stages, help="default: all, in order")
     if name in ("run", "evaluate"):
         command.add_argument("--json", action="store_true", help="print the summary rows as JSON")
+        command.add_argument("--refine", action="store_true", help="also score refined shapes")
     if name not in ("train", "evaluate"):
         command.add_argument(
             "setting:meshes",
@@ -124,8 +125,9 @@ def _add_flow_options(command: argparse.ArgumentParser, name: str) -> None:
         setting("--views", "render.views", "N", "views of each shape")
         setting("--hdri", "render.hdri", "DIR", "HDR environment maps (default: built-in skies)")
         setting("--photos", "render.photos", "DIR", "background photos (default: built-in ones)")
-    if name not in ("voxelize", "evaluate"):
-        setting("--seed", "seed", "N", "for views and training (default: 0)")
+    seeds = {"dataset": "render.seed", "render": "render.seed", "train": "seed"}
+    if paths := (seeds | {"run": "seed,render.seed"}).get(name):
+        setting("--seed", paths, "N", "of this command's random choices (default: 0)")
     setting(
         "--preset",
         "preset",
@@ -145,16 +147,19 @@ def _add_flow_options(command: argparse.ArgumentParser, name: str) -> None:
 
 def _add_reconstruct_options(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("files", nargs="+", type=Path, metavar="FILE", help="a photo, or with --depth a depth map")
+    add("files", nargs="+", type=Path, metavar="FILE", help="a photo or depth map, or a folder")
     add(
         "--out",
         type=Path,
         default=Path(),
         help="a .glb .obj .ply .stl .binvox .npz or .png file, "
-        "or a folder for one .glb each (default: this folder)",
+        "or a folder for one file each (default: this folder)",
     )
-    add("--mask", type=Path, metavar="FILE", help="an image that is white on the object")
-    add("--depth", action="store_true", help="the files are depth maps: 16-bit PNG or .npy")
+    add("--format", metavar="SUFFIX", help="of the files in an --out folder (default: glb)")
+    add("--mask", type=Path, metavar="FILE", help="white on the object; or a folder of such images")
+    add("--box", metavar="L,T,R,B", help="the object's left, top, right and bottom, in pixels")
+    add("--refine", action="store_true", help="fit the shape to its own sketch, as MarrNet does")
+    add("--depth", action="store_true", help="the files are depth maps: 16-bit PNG, EXR or .npy")
     add("--depth-kind", choices=("z", "ray"), help="z, as scanners give (default), or ray")
     add("--focal", type=float, metavar="PIXELS", help="the depth camera's focal length")
     add("--model", metavar="URI", help="a weights folder or a models:/ address (default: newest)")

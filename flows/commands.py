@@ -47,7 +47,7 @@ def run_flow_command(arguments: Namespace) -> None:
         _print_check(result)
     elif arguments.command == "train":
         print(f"The weights are in {_short(workspace.checkpoints)}.")
-        if arguments.stage in (None, "finetune"):
+        if arguments.stage in (None, workspace.config().stages[-1]):
             print(f"Next: {_command(arguments.workspace, 'evaluate')}")
     else:
         from shapehd.flows.dataset import describe
@@ -78,6 +78,8 @@ def _run_flow(arguments: Namespace, workspace: Workspace) -> Any:
                 raise ShapeHDError(f"{folder} is not a folder")
     if name == "train":
         given["stage"] = arguments.stage
+    if name in ("pipeline", "evaluate"):
+        given["refine"] = arguments.refine
 
     with ExitStack() as stack, redirect_stdout(sys.stderr):
         if name != "check":
@@ -110,7 +112,7 @@ def _settings(arguments: Namespace) -> Settings:
         layers.append({"source": {"axes": {category: {"up": up, "front": front}}}})
     for name, given in vars(arguments).items():
         if name.startswith("setting:") and given is not None:
-            layers.append(_nested(name.removeprefix("setting:"), given))
+            layers += [_nested(path, given) for path in name.removeprefix("setting:").split(",")]
     return merge(*layers)
 
 

@@ -75,7 +75,7 @@ def changes_of(meshes: Path | None, views: int | None, settings: Settings | None
 def _build(name: str, parts: Sequence[Part], folder: Path, changes: Settings) -> Counts:
     workspace = Workspace(folder)
     config = workspace.config(changes)
-    params = config.model_dump(include={"preset", "meshes", "seed", "source", "render"})
+    params = config.model_dump(include={"preset", "meshes", "source", "render"})
     with workspace.locked("dataset"), tracked_run(workspace, name, params):
         before = Dataset(workspace.dataset).state if Dataset.exists(workspace.dataset) else None
         data, counts = _update(name, parts, workspace, config)

@@ -1,6 +1,7 @@
 """The flow that scores, reports and registers the newest model."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import mlflow
@@ -29,11 +30,15 @@ class Evaluation:
 
 @flow
 def evaluate(
-    workspace: Path = DEFAULT_WORKSPACE, settings: Settings | None = None, state: str | None = None
+    workspace: Path = DEFAULT_WORKSPACE,
+    settings: Settings | None = None,
+    state: str | None = None,
+    refine: bool = False,
 ) -> Evaluation:
     """Score the newest model on the test shapes, beside its baselines, and register it.
 
-    `state` names a state of the dataset other than the current one.
+    `state` names a state of the dataset other than the current one. `refine` adds a method
+    whose shapes are refined, which takes far longer.
     """
     place = Workspace(workspace)
     with place.locked("models"):
@@ -46,10 +51,9 @@ def evaluate(
         params = config.evaluate.model_dump() | {"model": model.origin}
         with tracked_run(place, "evaluate", params):
             log_dataset(data, "evaluation")
-            tuning = score_examples(model, data, validation, baselines=True, distances=False)
-            scores = cut_sweeps(
-                score_examples(model, data, test, baselines=True, distances=True), tuning
-            )
+            score = partial(score_examples, model, data, baselines=True, refine=refine)
+            tuning = score(validation, distances=False)
+            scores = cut_sweeps(score(test, distances=True), tuning)
             summary = summarise(scores)
             report = place.reports / model.origin["id"]
             write_report(report, model, data, scores, summary)
@@ -59,7 +63,12 @@ def evaluate(
             def beats(rival: Model) -> bool:
                 own = tuning[tuning.method == MODEL]
                 other = score_examples(rival, data, validation, baselines=False, distances=False)
-                return cut_sweeps(own, own).iou.mean() > cut_sweeps(other, other).iou.mean()
+                both = [
+                    rows[rows.input.isin({*model.inputs} & {*rival.inputs})]
+                    for rows in (own, other)
+                ]
+                ours, theirs = (cut_sweeps(rows, rows).iou.mean() for rows in both)
+                return ours > theirs
 
             version = register(folder, model)
             return Evaluation(summary, report, version, challenge(version, model, beats, place))

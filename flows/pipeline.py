@@ -21,6 +21,7 @@ def pipeline(
     meshes: Path | None = None,
     views: int | None = None,
     settings: Settings | None = None,
+    refine: bool = False,
 ) -> Evaluation:
     """Render, voxelize, train the four stages, evaluate and register."""
     place = Workspace(workspace)
@@ -30,6 +31,6 @@ def pipeline(
             say(describe(dataset(workspace, meshes, views, settings)))
             state = Dataset(place.dataset).state
         train(workspace, state=state)
-        evaluation = evaluate(workspace, state=state)
+        evaluation = evaluate(workspace, state=state, refine=refine)
         log_scores(evaluation.summary)
         return evaluation

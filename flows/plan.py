@@ -44,7 +44,7 @@ class Survey:
 def recipes_for(config: Config, digests: Digests) -> Recipes:
     settings = config.render.model_dump(exclude={"hdri", "photos", "device"})
     scenery = scenery_id(config.render, digests)
-    views = fingerprint(_REVISIONS["views"], config.seed, settings, scenery)
+    views = fingerprint(_REVISIONS["views"], settings, scenery)
     grids = fingerprint(_REVISIONS["grids"])
     skips = fingerprint(_REVISIONS["skips"], views, grids, config.source.seconds)
     return {"views": views, "grids": grids, "skips": skips}

@@ -25,7 +25,15 @@ from shapehd.workspace import Workspace
 NAME = "shapehd"
 ALIAS = "champion"
 
-_NOT_FOR_INFERENCE = ("mapbox", "mitsuba", "numba", "prefect", "pycollada", "uvicorn")
+_NOT_FOR_INFERENCE = (
+    "huggingface",
+    "mapbox",
+    "mitsuba",
+    "numba",
+    "prefect",
+    "pycollada",
+    "uvicorn",
+)
 
 
 def register(folder: Path, model: Model) -> str:

@@ -8,9 +8,9 @@ from prefect import flow, task
 from prefect.cache_policies import NO_CACHE
 
 from shapehd import DEFAULT_WORKSPACE
-from shapehd.config import STAGES, Config, Settings, StageName
+from shapehd.config import Config, Settings, StageName
 from shapehd.dataset import Dataset
-from shapehd.evaluation.pictures import gallery, sketch_sheet
+from shapehd.evaluation.pictures import gallery, sample_sheet, sketch_sheet
 from shapehd.evaluation.sampling import spread
 from shapehd.evaluation.scoring import cut_sweeps, score_examples, summarise
 from shapehd.flows.evaluate import log_scores
@@ -45,12 +45,12 @@ def train(
             log_dataset(data, "training")
             if stage is None:  # One stage's own bar says how long it has left.
                 _forecast(Training(place, config, data))
-            for name in [stage] if stage else STAGES:
+            for name in [stage] if stage else config.stages:
                 train_stage(name, place.root, config, data.state)
 
 
 def _forecast(training: Training) -> None:
-    if names := [name for name in STAGES if not training.is_done(name)]:
+    if names := [name for name in training.config.stages if not training.is_done(name)]:
         duration = rough_time(sum(map(training.seconds_for, names)))
         say(f"Training {', '.join(names)} on the {best_device().type.upper()} takes {duration}")
 
@@ -65,7 +65,9 @@ def train_stage(name: StageName, folder: Path, config: Config, state: str) -> No
         return
 
     device = best_device().type
-    params = getattr(config, name).model_dump() | config.model_dump(include={"seed", "network"})
+    params = getattr(config, name).model_dump() | config.model_dump(
+        include={"seed", "imagenet", "network"}
+    )
     params |= {"device": device, "bfloat16": has_bfloat16(device)}
     with tracked_run(workspace, name, params):
         log_dataset(data, "training")
@@ -73,9 +75,12 @@ def train_stage(name: StageName, folder: Path, config: Config, state: str) -> No
             training.train(name, log)
         examples = data.examples("val")
         if name == "sketch":
-            sheet = sketch_sheet(training.sketch_net(), config.network.image_size, data, examples)
+            network = training.network(name, "sketch_net")
+            sheet = sketch_sheet(network, config.network.image_size, data, examples)
             mlflow.log_image(sheet, "sketches.png")
-        elif name != "prior":
+        elif name == "prior":
+            mlflow.log_image(sample_sheet(training.network(name, "generator")), "samples.png")
+        elif training.is_done(config.stages[0]):  # A model needs its sketch network.
             model = training.model(name)
             scores = score_examples(
                 model, data, spread(examples, _GLANCE), baselines=False, distances=True

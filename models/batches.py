@@ -3,120 +3,158 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from shapehd.camera import IMAGE_SIZE
-from shapehd.config import NetworkConfig, StageConfig
+from shapehd.camera import world_to_camera, world_to_viewer
+from shapehd.config import Config, StageName
 from shapehd.dataset import Dataset
+from shapehd.errors import ShapeHDError
+from shapehd.models import team
+from shapehd.models.augment import jittered_crop, recoloured, scanned
 from shapehd.models.networks import Phase
-from shapehd.models.preprocess import Crop, depth_input, image_input, mirrored
+from shapehd.models.preprocess import depth_input, image_input, mirrored
 from shapehd.seeds import random_for
-from shapehd.view import View
+from shapehd.voxelize.turn import turned
 
-_WIDE_SHARE = 0.25
-"""Of the sketch network's crops are wide, because a photo's object has to be found first."""
 _MEMORY = 1 << 30
 """Bytes of prepared examples to keep. A small network trains faster than views can be decoded."""
 
 
 class Batch(NamedTuple):
-    image: Float[Tensor, "b 3 s s"]
-    sketch: Float[Tensor, "b 5 s s"]
+    image: Float[Tensor, "i 3 s s"]
+    """Of the first examples, or of all."""
+    sketch: Float[Tensor, "j 5 s s"]
+    """Of the last examples, or of all."""
     occupancy: Float[Tensor, "b x y z"]
     """In the cells of `phase`."""
     phase: Phase
 
-    def to(self, device: torch.device) -> "Batch":
-        """Move the batch, which travels in compact types, to `device` as floats."""
-        image, sketch, occupancy = (part.to(device, non_blocking=True).float() for part in self[:3])
-        return Batch(image, sketch, occupancy, self.phase)
-
 
 @dataclass(frozen=True)
-class Needs:
-    """What a stage wants of its batches. The other parts are left empty."""
-
-    views: bool
+class _Needs:
+    images: int
+    sketches: int
     grids: bool
-    """Without them the sketches are targets: they have true normals, and some crops are wide."""
 
 
 class Batches(torch.utils.data.Dataset[Batch]):
-    """The batch of each step. Every training view comes up once in each pass."""
+    """This process's part of each step's batch. Every example comes up once in each pass."""
 
-    def __init__(
-        self, data: Dataset, network: NetworkConfig, config: StageConfig, needs: Needs, seed: object
-    ) -> None:
-        self.data, self.network, self.config = data, network, config
-        self.needs, self.seed = needs, seed
-        examples = data.examples("train")
+    def __init__(self, data: Dataset, config: Config, stage: StageName) -> None:
+        self.data, self.network, self.stage = data, config.network, stage
+        self.config, self.seed = getattr(config, stage), (config.seed, stage)
+        self.size, rest = divmod(self.config.batch, team.size())
+        if rest:
+            raise ShapeHDError(f"{stage}.batch must be a multiple of the {team.size()} processes")
+        self.first = team.rank() * self.size
+        examples = data.examples("train", most_views=1 if stage == "prior" else None)
         self.shape_ids, self.views = examples.shape_id.array, examples.view.to_numpy()
-        self.distinct = config.crops * len(examples)
-        self._kept: dict[Hashable, Any] = {}
+        self.angles = examples[["azimuth", "elevation"]].to_numpy()
+        match stage:
+            case "sketch":
+                self.needs = _Needs(self.size, self.size, grids=False)
+            case "prior":
+                self.needs = _Needs(0, 0, grids=True)
+            case _:
+                share = 1 if self.network.direct else self.config.predicted_share
+                images = round(share * self.size)
+                self.needs = _Needs(images, self.size - images, grids=True)
+        self.distinct = getattr(self.config, "crops", 1) * len(examples)
+        self._kept: dict[Hashable, np.ndarray] = {}
         # Keeping pays only where examples come up again.
-        self._room = _MEMORY if config.steps * config.batch > self.distinct else 0
+        self._room = _MEMORY if self.config.steps * self.config.batch > self.distinct else 0
 
     def __getitem__(self, step: int) -> Batch:
-        random, stride = random_for(self.seed, step), self.network.stride
-        x, y, z = random.integers(stride, size=3).tolist()
+        """Return a batch in the compact types that it travels in. `unpack` makes it usable."""
+        x, y, z = random_for(self.seed, step).integers(self.network.stride, size=3).tolist()
         images, sketches, grids = [], [], []
-        for index in range(step * self.config.batch, (step + 1) * self.config.batch):
+        for slot in range(self.size):
+            index = step * self.config.batch + self.first + slot
             epoch, place = divmod(index, len(self.views))
-            example = int(_order(self.seed, epoch, len(self.views))[place])
+            order, mirrors = _shuffle(self.seed, epoch, len(self.views))
             # A mirrored view is a true view of the mirrored shape.
-            mirror = random.random() < 0.5
-            if self.needs.views:
-                image, sketch = self._keep(self._inputs, example, epoch % self.config.crops)
-                image = image[random.permutation(3)]
+            example, mirror = int(order[place]), bool(mirrors[place])
+            if slot < self.needs.images:
+                image = self._keep(self._input, "image", example, epoch % self.config.crops)
                 images.append(image[..., ::-1] if mirror else image)
+            if slot >= self.size - self.needs.sketches:
+                sketch = self._keep(self._input, "sketch", example, epoch % self.config.crops)
                 sketches.append(mirrored(sketch) if mirror else sketch)
             if self.needs.grids:
-                bits = self._keep(self._bits, self.shape_ids[example])[0][:: -1 if mirror else 1]
-                grids.append(np.unpackbits(bits[x::stride, y::stride], axis=2)[..., z::stride])
-        image, sketch, grid = (
-            torch.from_numpy(np.array(part)) for part in (images, sketches, grids)
-        )
-        return Batch(image, sketch, grid, (x, y, z))
+                grids.append(np.packbits(self._cells(example, epoch, mirror, (x, y, z)), axis=2))
+        parts = [torch.from_numpy(np.array(part)) for part in (images, sketches, grids)]
+        return Batch(parts[0], parts[1], parts[2], (x, y, z))
 
-    def _inputs(self, example: int, variant: int) -> tuple[np.ndarray, np.ndarray]:
-        view = self.data.view(self.shape_ids[example], self.views[example])
+    def unpack(self, batch: Batch, device: torch.device) -> Batch:
+        image, sketch, bits = (part.to(device, non_blocking=True) for part in batch[:3])
+        if self.needs.grids:
+            bits = torch.nn.functional.embedding(bits.int(), _bits_of_bytes(device)).flatten(3)
+        image = recoloured(image.float(), getattr(self.config, "augment", 0))
+        return Batch(image, sketch.float(), bits, batch.phase)
+
+    def _input(self, kind: Literal["image", "sketch"], example: int, variant: int) -> np.ndarray:
+        view = _view(self.data, self.shape_ids[example], self.views[example])
         random, size = random_for(self.seed, "crop", example, variant), self.network.image_size
-        is_target = not self.needs.grids
-        crop = _jittered_crop(view, is_target and random.random() < _WIDE_SHARE, random)
-        normal = view.normal if is_target else None
-        sketch = depth_input(view.ray_depth, "ray", view.intrinsics[0, 0], crop, size, normal)
-        return image_input(view.rgb, crop, size).half().numpy(), sketch.half().numpy()
+        is_target = self.stage == "sketch"
+        # A direct network has no sketch to find the object by, and often gets the whole photo.
+        shares = (0.25, 0.03) if is_target else (0.8, 0) if self.network.direct else (0, 0)
+        crop = jittered_crop(view.silhouette, random, *shares)
+        if kind == "image":
+            return image_input(view.rgb, crop, size).half().numpy()
+        ray_depth, normal = view.ray_depth, None
+        if not is_target:
+            ray_depth = scanned(ray_depth, view.normal, self.config.augment, random)
+        if is_target or self.config.normals == "true":
+            normal = view.normal
+        return (
+            depth_input(ray_depth, "ray", view.intrinsics[0, 0], crop, size, normal).half().numpy()
+        )
 
-    def _bits(self, shape_id: str) -> tuple[np.ndarray]:
-        return (np.packbits(self.data.occupancy(shape_id), axis=2),)
+    def _cells(self, example: int, epoch: int, mirror: bool, phase: Phase) -> np.ndarray:
+        bits, stride = self._keep(self._bits, self.shape_ids[example]), self.network.stride
+        if self.network.frame == "world":
+            x, y, z = (slice(first, None, stride) for first in phase)
+            return np.unpackbits(bits[:: -1 if mirror else 1][x, y], axis=2)[..., z]
+        azimuth, elevation = self.angles[example]
+        if self.stage == "prior":  # It has no views, and must know a shape from every side.
+            around, up = random_for(self.seed, example, epoch).uniform(-1, 1, 2)
+            azimuth, elevation = 180 * around, np.degrees(np.arcsin(up))
+        rotation = world_to_viewer(world_to_camera(azimuth, elevation))
+        rotation[0] *= -1 if mirror else 1
+        return turned(np.unpackbits(bits, axis=2), rotation, phase, stride)
 
-    def _keep(self, make: Callable[..., tuple[np.ndarray, ...]], *key: Hashable) -> Any:
+    def _bits(self, shape_id: str) -> np.ndarray:
+        return np.packbits(self.data.occupancy(shape_id), axis=2)
+
+    def _keep(self, make: Callable[..., np.ndarray], *key: Hashable) -> np.ndarray:
         """Return `make(*key)`. Passes are shuffled, so there is no gain in evicting anything."""
         if key in self._kept:
             return self._kept[key]
-        arrays = make(*key)
+        array = make(*key)
         if self._room > 0:
-            self._kept[key] = arrays
-            loaders = getattr(torch.utils.data.get_worker_info(), "num_workers", 1)
-            self._room -= loaders * sum(array.nbytes for array in arrays)
-        return arrays
+            self._kept[key] = array
+            self._room -= (
+                getattr(torch.utils.data.get_worker_info(), "num_workers", 1) * array.nbytes
+            )
+        return array
+
+
+_view = lru_cache(maxsize=1)(Dataset.view)
 
 
 @lru_cache(maxsize=2)
-def _order(seed: object, epoch: int, count: int) -> Int[np.ndarray, "count"]:
-    return random_for(seed, "order", epoch).permutation(count)
+def _shuffle(seed: object, epoch: int, count: int) -> tuple[Int[np.ndarray, "count"], np.ndarray]:
+    """Return the order of a pass, and which of its examples are mirrored."""
+    random = random_for(seed, "order", epoch)
+    return random.permutation(count), random.random(count) < 0.5
 
 
-def _jittered_crop(view: View, wide: bool, random: np.random.Generator) -> Crop:
-    """Frame the object about as well as the model will frame it for itself."""
-    exact = Crop.around(view.silhouette)
-    side = random.uniform(exact.side, 1.15 * IMAGE_SIZE) if wide else exact.side
-    side *= random.uniform(0.94, 1.08)
-    slack = 0.03 * side + wide * (side - exact.side) / 4
-    x, y = np.add((exact.left, exact.top), exact.side / 2) + slack * random.uniform(-1, 1, 2)
-    return Crop.centred(x, y, side)
+@lru_cache
+def _bits_of_bytes(device: torch.device) -> Float[Tensor, "256 8"]:
+    bits = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1)
+    return torch.from_numpy(bits).to(device, torch.float32)

@@ -17,14 +17,18 @@ FORMAT_VERSION = 1
 Learner = tuple[nn.Module, torch.optim.Optimizer]
 
 
-def save_networks(path: Path, networks: Mapping[str, nn.Module]) -> None:
-    _write(path, nn.ModuleDict(networks).state_dict())
+def save_networks(path: Path, networks: Mapping[str, nn.Module], **notes: str) -> None:
+    _write(path, nn.ModuleDict(networks).state_dict(), **notes)
 
 
-def load_networks(path: Path, networks: Mapping[str, nn.Module]) -> None:
+def read_notes(path: Path) -> dict[str, str]:
+    return _read(path)[1]
+
+
+def load_networks(path: Path, networks: Mapping[str, nn.Module], assign: bool = False) -> None:
     """Fill each network from the tensors under its name. The file may hold others too."""
     tensors, _ = _read(path)
-    _fill(path, networks, tensors)
+    _fill(path, networks, tensors, assign)
 
 
 def save_progress(path: Path, learners: Mapping[str, Learner], step: int) -> None:
@@ -46,7 +50,7 @@ def load_progress(path: Path, learners: Mapping[str, Learner]) -> int:
         for key, value in _under(f"{name}_optimizer", tensors).items():
             index, moment = key.split(".")
             parameter = parameters[int(index)]
-            # Fused Adam walks memory in order, so a moment must be laid out as its parameter is.
+            # Fused optimizers walk memory in order, so a moment is laid out as its parameter is.
             laid_out = value if moment == "step" else torch.empty_like(parameter).copy_(value)
             state[int(index)][moment] = laid_out
         optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
@@ -69,10 +73,15 @@ def _read(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
         raise ShapeHDError(f"{path} is missing or damaged: {error}") from error
 
 
-def _fill(path: Path, networks: Mapping[str, nn.Module], tensors: Mapping[str, Tensor]) -> None:
+def _fill(
+    path: Path,
+    networks: Mapping[str, nn.Module],
+    tensors: Mapping[str, Tensor],
+    assign: bool = False,
+) -> None:
     for name, network in networks.items():
         try:
-            network.load_state_dict(_under(name, tensors))
+            network.load_state_dict(_under(name, tensors), assign=assign)
         except RuntimeError as error:
             raise ShapeHDError(f"{path} holds no {name} of the size that is set") from error
 

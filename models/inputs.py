@@ -1,17 +1,20 @@
 """Reading the photos, masks and depth maps that users bring, as files or as arrays."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import Bool, Float
-from PIL import Image
+from PIL import Image, ImageOps
 
 from shapehd.errors import ShapeHDError
-from shapehd.images import Picture, open_image, to_rgb
+from shapehd.images import Picture, border, open_image, to_rgb
 
 MAX_SIDE = 16384
 
 Input = str | Path | np.ndarray | Image.Image
+Box = tuple[float, float, float, float]
+"""Left, top, right and bottom, in pixels."""
 
 
 def read_photo(photo: Input) -> tuple[Picture, Bool[np.ndarray, "h w"] | None]:
@@ -39,28 +42,75 @@ def read_mask(mask: Input, like: np.ndarray) -> Bool[np.ndarray, "h w"]:
     return values
 
 
+def read_box(box: Box, like: np.ndarray) -> Bool[np.ndarray, "h w"]:
+    if len(box) != 4 or not np.isfinite(box).all():
+        raise ShapeHDError(f"a box is four numbers, left, top, right and bottom, not {box}")
+    left, top, right, bottom = (max(round(edge), 0) for edge in box)
+    inside = np.zeros(like.shape[:2], bool)
+    inside[top:bottom, left:right] = True
+    if inside.sum() < 4:
+        raise ShapeHDError(
+            f"the box {box} holds nothing of an image of {_size(like)} pixels: "
+            "it is left, top, right and bottom, in pixels"
+        )
+    return inside
+
+
 def read_depth(depth: Input) -> Float[np.ndarray, "h w"]:
-    """Return a depth map in its own unit, with 0 wherever it has no positive, finite reading."""
-    if isinstance(depth, str | Path) and Path(depth).suffix.lower() == ".npy":
-        try:
-            values = np.load(depth, allow_pickle=False)
-        except (OSError, ValueError, EOFError) as error:
-            raise ShapeHDError(f"cannot read the depth map {depth}: {error}") from error
-    else:
-        values = np.asarray(open_image(depth) if isinstance(depth, str | Path) else depth)
-    if values.ndim == 3 and values.size and (values == values[..., :1]).all():
+    """Return a depth map in its own unit, with 0 wherever it has no reading."""
+    values = _depth_file(Path(depth)) if isinstance(depth, str | Path) else np.asarray(depth)
+    if values.ndim == 3 and values.shape[2] == 4:
+        values = values[..., :3] * (values[..., 3:] > 0)
+    if (
+        values.ndim == 3
+        and values.size
+        and np.array_equal(values, values[..., :1].repeat(values.shape[2], 2), True)
+    ):
         values = values[..., 0]
-    if values.ndim != 2 or values.dtype.kind not in "uif":
+    if values.ndim != 2 or not values.size or values.dtype.kind not in "uif":
         raise ShapeHDError(
             f"a depth map has one number a pixel, not {values.dtype} of shape {values.shape}"
         )
     _check_size(values.shape)
-    return np.where(np.isfinite(values) & (values > 0), values, 0).astype(np.float32)
+    readings = np.where(np.isfinite(values) & (values > 0), values, 0).astype(np.float32)
+    # A renderer fills the background with its far limit, and some scanners with 65535.
+    is_farthest = readings == readings.max()
+    if border(is_farthest).mean() > 0.5 or readings.max() == 65535:
+        readings[is_farthest] = 0
+    return readings
+
+
+def _depth_file(path: Path) -> np.ndarray:
+    try:
+        match path.suffix.lower():
+            case ".npy":
+                return np.load(path, allow_pickle=False, mmap_mode="r")
+            case ".exr":
+                return _exr_depth(path)
+    except (OSError, ValueError, EOFError, RuntimeError) as error:
+        raise ShapeHDError(f"cannot read the depth map {path}: {error}") from error
+    return np.asarray(open_image(path))
+
+
+def _exr_depth(path: Path) -> np.ndarray:
+    """Return the channel that is named as depth, or else all that there is."""
+    import OpenEXR
+
+    with path.open("rb") as file:
+        if file.read(4) != b"v/1\x01":  # The library would print its own complaint.
+            raise ValueError("it is no EXR file")
+    low, high = OpenEXR.File(str(path), header_only=True).header()["dataWindow"]
+    _check_size(tuple(high - low + 1))
+    channels = OpenEXR.File(str(path)).channels()
+    named = [name for name in channels if re.search(r"^z$|depth", name, re.IGNORECASE)]
+    if len(names := named or list(channels)) > 1:
+        raise ValueError(f"it is not plain which channel is the depth: {', '.join(names)}")
+    return channels[names[0]].pixels
 
 
 def _as_image(source: Input) -> Image.Image:
     if isinstance(source, Image.Image):
-        return source
+        return ImageOps.exif_transpose(source)
     if not isinstance(source, np.ndarray):
         return open_image(source)
     if source.dtype.kind == "f" and source.size and source.min() >= 0 and source.max() <= 1:

@@ -2,87 +2,145 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
+from torch import nn
 from torch.utils.data import DataLoader
 
 from shapehd.config import StageConfig
 from shapehd.errors import ShapeHDError
+from shapehd.files import remove_partial_files
 from shapehd.machine import cores
-from shapehd.models.batches import Batches
-from shapehd.models.checkpoints import load_progress, save_networks, save_progress
+from shapehd.models import team
+from shapehd.models.batches import Batch, Batches
+from shapehd.models.checkpoints import load_progress, read_notes, save_networks, save_progress
+from shapehd.models.device import best_device, repeating_steps
 from shapehd.models.stages import Stage
-from shapehd.progress import progress_bar
+from shapehd.progress import progress_bar, say
 from shapehd.seeds import seed_for
 
-Log = Callable[[int, dict[str, float]], None]
+Figures = dict[str, float]
+Log = Callable[[int, Figures], None]
 """Takes a step, and the mean of each figure since the last call."""
 
 WEIGHTS = "weights.safetensors"
 PROGRESS = "progress.safetensors"
 CHECKPOINT_SECONDS = 60.0
+RANKED_BY = "val_chamfer"
+"""Where validation gives this figure, the weights with the lowest are the stage's result."""
+
+_BEST = "best.safetensors"
+_MOST_VALIDATIONS = 20
 
 
+@repeating_steps()
 def fit(
-    name: str,
     stage: Stage,
     batches: Batches,
-    config: StageConfig,
-    device: torch.device,
     folder: Path,
     log: Log,
+    validate: Callable[[], Figures] | None = None,
 ) -> None:
     """Train to the last step, going on from the checkpoint in `folder` if there is one."""
+    name, config, device = batches.stage, batches.config, best_device()
+    networks = {key: network for key, (network, _) in stage.learners.items()}
     start = load_progress(folder / PROGRESS, stage.learners) if (folder / PROGRESS).exists() else 0
+    log_every = min(max(config.steps // 100, 1), 100)
+    validate_every = max(config.steps // _MOST_VALIDATIONS, 50)
+
+    def check(step: int) -> None:
+        if validate and team.leads() and (step % validate_every == 0 or step == config.steps):
+            log(step, figures := validate())
+            _keep_if_best(folder / _BEST, networks, step, figures.get(RANKED_BY))
+
+    def stop_unless_finite(values: Iterator[float], step: int) -> None:
+        if not all(map(math.isfinite, values)):
+            kept = (
+                f"; its last good checkpoint is {folder / PROGRESS}" * (folder / PROGRESS).exists()
+            )
+            raise ShapeHDError(
+                f"the {name} loss is not finite by step {step}: lower {name}.learning_rate{kept}"
+            )
+
+    if not start:
+        check(0)
+    recent, waited, logged, saved = [], 0.0, time.monotonic(), time.monotonic()
+    with progress_bar(name, config.steps, "steps", start, shown=team.leads()) as bar:
+        for step, (batch, seconds) in enumerate(_timed(batches, start, device), start + 1):
+            torch.manual_seed(seed_for(batches.seed, step, team.rank()))
+            for _, optimizer in stage.learners.values():
+                optimizer.param_groups[0]["lr"] = learning_rate(step, config)
+            figures = stage.step(batches.unpack(batch, device))
+            recent.append(torch.stack(list(figures.values())).detach())
+            waited += seconds
+
+            if step % log_every == 0 or step == config.steps:
+                values = team.mean(torch.stack(recent).mean(dim=0)).tolist()
+                stop_unless_finite(iter(values), step)
+                share = waited / (time.monotonic() - logged)
+                log(step, dict(zip(figures, values, strict=True)) | {"waiting": share})
+                bar.set_postfix_str(f"loss {values[0]:.4f}", refresh=False)
+                recent, waited, logged = [], 0.0, time.monotonic()
+            check(step)
+            is_due = time.monotonic() - saved >= CHECKPOINT_SECONDS or step == config.steps
+            if is_due and team.leads():
+                # A finite loss may still have had a gradient that was not.
+                tensors = nn.ModuleDict(networks).state_dict().values()
+                stop_unless_finite((tensor.sum().item() for tensor in tensors), step)
+                if step < config.steps:
+                    save_progress(folder / PROGRESS, stage.learners, step)
+                saved = time.monotonic()
+            bar.update()
+    if team.leads():
+        _finish(folder, networks, batches)
+
+
+def _timed(batches: Batches, start: int, device: torch.device) -> Iterator[tuple[Batch, float]]:
+    """Yield each batch, and the seconds that it kept the trainer waiting."""
     on_gpu = device.type == "cuda"
     loader = DataLoader(
         batches,
         batch_size=None,
-        sampler=range(start, config.steps),
-        # On the CPU a loader process would only take a core from the networks.
-        num_workers=min(cores() - 1, 12) if on_gpu else 0,
+        sampler=range(start, batches.config.steps),
+        num_workers=max(min(cores() // torch.cuda.device_count() - 2, 14), 1) if on_gpu else 0,
         pin_memory=on_gpu,
     )
-    log_every = min(max(config.steps // 100, 1), 100)
-    recent, saved = [], time.monotonic()
-    with progress_bar(name, config.steps, "steps", start) as bar:
-        for step, batch in enumerate(loader, start + 1):
-            torch.manual_seed(seed_for(batches.seed, step))
-            for _, optimizer in stage.learners.values():
-                optimizer.param_groups[0]["lr"] = learning_rate(step, config)
-            figures = stage.step(batch.to(device))
-            recent.append(torch.stack(list(figures.values())).detach())
+    asked = time.monotonic()
+    for batch in loader:
+        yield batch, time.monotonic() - asked
+        asked = time.monotonic()
 
-            due = time.monotonic() - saved >= CHECKPOINT_SECONDS
-            if due or step % log_every == 0 or step == config.steps:
-                means = dict(zip(figures, torch.stack(recent).mean(dim=0).tolist(), strict=True))
-                if not all(map(math.isfinite, means.values())):
-                    raise ShapeHDError(
-                        f"the {name} loss is not finite by step {step}: lower {name}.learning_rate"
-                    )
-                log(step, means)
-                bar.set_postfix_str(f"loss {means['loss']:.4f}", refresh=False)
-                recent.clear()
-            if due:
-                save_progress(folder / PROGRESS, stage.learners, step)
-                saved = time.monotonic()
-            bar.update()
-    save_networks(folder / WEIGHTS, {key: network for key, (network, _) in stage.learners.items()})
+
+def _keep_if_best(
+    path: Path, networks: dict[str, nn.Module], step: int, score: float | None
+) -> None:
+    if score is not None and (not path.exists() or score < float(read_notes(path)["score"])):
+        save_networks(path, networks, step=str(step), score=repr(score))
+
+
+def _finish(folder: Path, networks: dict[str, nn.Module], batches: Batches) -> None:
+    if (folder / _BEST).exists():
+        if (step := int(read_notes(folder / _BEST)["step"])) < batches.config.steps:
+            say(f"{batches.stage:<9} keeps the weights of step {step}, which validate best")
+        (folder / _BEST).replace(folder / WEIGHTS)
+    else:
+        save_networks(folder / WEIGHTS, networks)
     (folder / PROGRESS).unlink(missing_ok=True)
+    remove_partial_files(folder)
 
 
-def estimate_seconds(
-    stage: Stage, batches: Batches, config: StageConfig, device: torch.device
-) -> float:
+@repeating_steps()
+def estimate_seconds(stage: Stage, batches: Batches) -> float:
     """Time a few steps, which spoils the stage for training, and scale up to all of them."""
+    config, device = batches.config, best_device()
     loading, stepping = list[float](), list[float]()
-    while len(stepping) < 2 or (sum(stepping) < 0.3 and len(stepping) < 10):
+    while len(stepping) < 2 or (sum(stepping[1:]) < 0.3 and len(stepping) < 10):
         start = time.perf_counter()
-        batch = batches[len(stepping)].to(device)
+        batch = batches[len(stepping)]
         loaded = time.perf_counter()
-        stage.step(batch)["loss"].item()
+        stage.step(batches.unpack(batch, device))["loss"].item()
         loading.append(loaded - start)
         stepping.append(time.perf_counter() - loaded)
     # A GPU's batches are loaded while it works, and kept ones are loaded once.
@@ -91,6 +149,7 @@ def estimate_seconds(
 
 
 def learning_rate(step: int, config: StageConfig) -> float:
-    """Rise over the first twentieth of the steps, hold, and fall over the last half."""
+    if config.schedule == "constant":
+        return config.learning_rate
     share = (step - 0.5) / config.steps
     return config.learning_rate * min(20 * share, 1, 2 * (1 - share))

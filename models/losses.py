@@ -1,57 +1,54 @@
 """ShapeHD's losses (section 3)."""
 
-from collections.abc import Callable
-
 import torch
 from jaxtyping import Float
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from shapehd.config import FinetuneConfig
 
-def sketch_losses(
-    surface: Float[Tensor, "b 4 s s"],
-    logits: Float[Tensor, "b 1 s s"],
-    truth: Float[Tensor, "b 5 s s"],
+
+def l2_losses(maps: Float[Tensor, "b 5 s s"], truth: Float[Tensor, "b 5 s s"]) -> dict[str, Tensor]:
+    """Return the mean squared errors of the whole maps."""
+    surface, logits = maps.split([4, 1], dim=1)
+    errors = (torch.cat([surface, logits.sigmoid()], dim=1) - truth).square().mean(dim=(0, 2, 3))
+    parts = {"depth": errors[0], "normal": errors[1:4].sum(), "silhouette": errors[4]}
+    return {"loss": errors.sum(), **parts}
+
+
+def masked_losses(
+    maps: Float[Tensor, "b 5 s s"], truth: Float[Tensor, "b 5 s s"]
 ) -> dict[str, Tensor]:
     """Return squared errors of depth and normals on the object, and the silhouette's entropy."""
-    silhouette = truth[:, 4:]
+    (surface, logits), silhouette = maps.split([4, 1], dim=1), truth[:, 4:]
     errors = (surface * silhouette - truth[:, :4]).square().sum(dim=(0, 2, 3))
     errors = errors / silhouette.sum().clamp(min=1)
-    return {
-        "depth": errors[0],
-        "normal": errors[1:].sum(),
-        "silhouette": binary_cross_entropy_with_logits(logits, silhouette),
-    }
+    entropy = binary_cross_entropy_with_logits(logits, silhouette)
+    parts = {"depth": errors[0], "normal": errors[1:].sum(), "silhouette": entropy}
+    return {"loss": errors.sum() + 4 * entropy, **parts}
 
 
 def voxel_loss(
     logits: Float[Tensor, "b x y z"], occupancy: Float[Tensor, "b x y z"], balance: float
 ) -> Tensor:
     """Return the binary cross-entropy, with each shape weighted by its volume to the `-balance`."""
+    if not balance:
+        return binary_cross_entropy_with_logits(logits, occupancy)
     weights = (occupancy.mean(dim=(1, 2, 3), keepdim=True) + 1e-3) ** -balance
     return binary_cross_entropy_with_logits(logits, occupancy, weights / weights.mean())
 
 
-def gradient_penalty(
-    critic: Callable[[Tensor], Tensor],
-    real: Float[Tensor, "b x y z"],
-    fake: Float[Tensor, "b x y z"],
-) -> Tensor:
-    """Return how far the critic's slope is from 1, between real and fake shapes (equation 1)."""
-    between = real.lerp(fake, torch.rand(len(real), 1, 1, 1, device=real.device)).requires_grad_()
-    (slope,) = torch.autograd.grad(critic(between).sum(), between, create_graph=True)
+def gradient_penalty(slope: Float[Tensor, "b x y z"]) -> Tensor:
+    """Return how far the size of the critic's slope is from 1 (equation 1)."""
     return (slope.flatten(1).norm(dim=1) - 1).square().mean()
 
 
-def balanced_gradient(
-    logits: Tensor, voxel: Tensor, naturalness: Tensor, share: float
-) -> tuple[Tensor, Tensor]:
-    """Return the gradient of `voxel + alpha * naturalness` at the logits, and alpha.
+def naturalness_weight(supervised: Tensor, natural: Tensor, config: FinetuneConfig) -> Tensor:
+    """Return alpha, given the gradients of the two losses at the logits.
 
-    The paper chose alpha to make the two gradients equally large. Here it makes the second `share`
-    times the first, measured at every step, which holds for a critic of any scale.
+    The paper chose alpha to make them equally large. Measuring that at every step holds for a
+    critic of any scale.
     """
-    (supervised,) = torch.autograd.grad(voxel, logits)
-    (natural,) = torch.autograd.grad(naturalness, logits)
-    alpha = share * supervised.norm() / natural.norm().clamp(min=1e-20)
-    return supervised + alpha * natural, alpha
+    if config.alpha is not None:
+        return natural.new_tensor(config.alpha)
+    return config.naturalness_share * supervised.norm() / natural.norm().clamp(min=1e-20)

@@ -1,6 +1,6 @@
 """A trained model: a photo or a depth map in, a shape out."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, Self, get_args
 
@@ -10,18 +10,23 @@ from jaxtyping import Bool, Float
 from scipy import ndimage
 from torch import Tensor
 
-from shapehd.camera import FOCAL_PX, IMAGE_SIZE
+from shapehd.camera import FOCAL_PX, IMAGE_SIZE, intrinsics, pixel_rays, world_to_viewer
 from shapehd.config import NetworkConfig
 from shapehd.errors import ShapeHDError
 from shapehd.files import read_manifest, write_json
 from shapehd.images import Picture
+from shapehd.models import scans
 from shapehd.models.checkpoints import FORMAT_VERSION, load_networks, save_networks
-from shapehd.models.device import best_device, place
-from shapehd.models.inputs import Input, read_depth, read_mask, read_photo
+from shapehd.models.device import best_device
+from shapehd.models.inputs import Box, Input, read_box, read_depth, read_mask, read_photo
+from shapehd.models.layers import frozen
 from shapehd.models.networks import ShapeNet, SketchNet
+from shapehd.models.pose import find_pose
 from shapehd.models.preprocess import Crop, DepthKind, depth_input, image_input
+from shapehd.models.refine import Reprojection, refined
 from shapehd.models.shape import Shape
 from shapehd.view import View
+from shapehd.voxelize.turn import turned
 from shapehd.workspace import Workspace
 
 InputKind = Literal["image", "depth"]
@@ -30,11 +35,14 @@ INPUTS: tuple[InputKind, ...] = get_args(InputKind)
 _MANIFEST = "model.json"
 _WEIGHTS = "model.safetensors"
 _NEWEST = "newest.json"
+_SCANNER_FOCAL = 0.9
+"""In widths of the map: 58 degrees, as a Kinect's."""
 
 
 @dataclass
 class Model:
-    sketch_net: SketchNet
+    sketch_net: SketchNet | None
+    """None if the shape network is `direct`."""
     shape_net: ShapeNet
     network: NetworkConfig
     level: float = 0.5
@@ -43,86 +51,131 @@ class Model:
     """Its `id`, `dataset` and `preset`, and whether it was `trained_on` samples or meshes."""
 
     def __post_init__(self) -> None:
-        self._device = best_device()
-        for network in self._networks().values():
-            place(network, self._device).eval()
+        self._sketch_net = self.sketch_net and frozen(self.sketch_net)
+        self._shape_net = frozen(self.shape_net)
 
-    def reconstruct(self, image: Input, mask: Input | None = None) -> Shape:
+    @property
+    def inputs(self) -> tuple[InputKind, ...]:
+        return ("image",) if self.network.direct else INPUTS
+
+    def reconstruct(
+        self,
+        image: Input,
+        mask: Input | None = None,
+        *,
+        box: Box | None = None,
+        refine: bool = False,
+    ) -> Shape:
         """Return the shape of the object in a photo: a path, an array or a Pillow image.
 
-        A `mask`, or the photo's own transparency, picks the object out. Otherwise it is sought.
+        A `mask`, the photo's own transparency, or a `box` of (left, top, right, bottom) pixels
+        picks the object out. Otherwise it is sought. `refine` then fits the shape to its sketch.
         """
         rgb, opaque = read_photo(image)
         chosen = opaque if mask is None else read_mask(mask, rgb)
+        region = None if box is None else read_box(box, rgb)
         if chosen is not None:
-            rgb = np.where(chosen[..., None], rgb, np.uint8(255))
-        shape = self._from_image(rgb, chosen)
-        if (rgb == rgb[0, 0]).all() or not shape.silhouette.any():
-            raise ShapeHDError("no object was found in the image: crop it closer, or give a mask")
-        return shape
+            region = chosen if region is None else chosen & region
+            rgb = np.where(region[..., None], rgb, np.uint8(255))
+        picture, sketch = self._look(rgb, region)
+        is_blank = (picture.amax(dim=(1, 2)) - picture.amin(dim=(1, 2))).max() < 0.03
+        if is_blank or not (sketch is None or shows_an_object(sketch[4])):
+            raise ShapeHDError("no object was found in the image: give a mask or a box")
+        return self._shape(picture, sketch, rgb, refine)
 
     def complete(
         self,
         depth: Input,
         mask: Input | None = None,
         *,
+        box: Box | None = None,
         kind: DepthKind = "z",
         focal_px: float | None = None,
+        refine: bool = False,
     ) -> Shape:
         """Return the whole shape of which a depth map, in any unit, shows one side.
 
-        The object is wherever the map has a reading, within `mask` if there is one. Without
-        `focal_px`, the longer side of the map is taken to span 34 degrees, as in training.
+        The object is wherever the map has a reading, unless a `mask` or a `box` picks it out of a
+        scene. Without `focal_px`, a square map is taken to span 34 degrees, as in training, and
+        any other 58, as a scanner's.
         """
         if kind not in get_args(DepthKind):
             raise ShapeHDError(f"the kind of depth is 'z' or 'ray', not {kind!r}")
         if focal_px is not None and not 0 < focal_px < np.inf:
             raise ShapeHDError(f"the focal length must be positive, not {focal_px}")
-        readings = read_depth(depth)
-        if mask is not None:
-            readings *= read_mask(mask, readings)
-        if not readings.any():
-            raise ShapeHDError("no object was found: the depth map has no positive reading")
-        assumed = FOCAL_PX * max(readings.shape) / IMAGE_SIZE
-        return self._from_depth(readings, kind, focal_px or assumed)
+        z_depth = read_depth(depth)
+        height, width = z_depth.shape
+        assumed = FOCAL_PX / IMAGE_SIZE if height == width else _SCANNER_FOCAL
+        focal_px = focal_px or assumed * max(height, width)
+        if kind == "ray":
+            z_depth *= pixel_rays(height, width, intrinsics(height, width, focal_px))[..., 2]
+        z_depth = scans.object_in(
+            z_depth,
+            None if mask is None else read_mask(mask, z_depth),
+            None if box is None else read_box(box, z_depth),
+            focal_px,
+        )
+        return self._from_depth(z_depth, "z", focal_px, refine)
 
-    def predict(self, view: View, source: InputKind) -> Shape:
-        """Return what `reconstruct` or `complete` makes of a stored view, however poor the view."""
+    def predict(self, view: View, source: InputKind, *, refine: bool = False) -> Shape:
+        """Return what `reconstruct` or `complete` makes of a stored view, however poor the view.
+
+        It is in the world frame: a viewer-frame shape is turned back by the view's true pose.
+        """
         if source == "image":
-            return self._from_image(view.rgb, None)
-        return self._from_depth(view.ray_depth, "ray", view.intrinsics[0, 0])
-
-    @torch.inference_mode()
-    def _from_image(self, rgb: Picture, mask: Bool[np.ndarray, "h w"] | None) -> Shape:
-        size = self.network.image_size
-        if mask is None:
-            whole = Crop.whole(*rgb.shape[:2])
-            found = self._sketch(image_input(rgb, whole, size))[4].cpu().numpy()
-            crop = Crop.around(main_object(found)).within(whole, size)
+            shape = self._shape(*self._look(view.rgb, None), view.rgb, refine)
         else:
-            crop = Crop.around(mask)
-        image = image_input(rgb, crop, size)
-        return self._shape(self._sketch(image), rgb)
+            shape = self._from_depth(view.ray_depth, "ray", view.intrinsics[0, 0], refine)
+        if self.network.frame == "world":
+            return shape
+        back = world_to_viewer(view.world_to_camera).T
+        return replace(shape, occupancy=turned(shape.occupancy, back))
 
-    @torch.inference_mode()
+    def _look(
+        self, rgb: Picture, region: Bool[np.ndarray, "h w"] | None
+    ) -> tuple[Float[Tensor, "3 s s"], Float[Tensor, "5 s s"] | None]:
+        """Return the crop around the object, and its sketch."""
+        size = self.network.image_size
+        crop = Crop.whole(*rgb.shape[:2]) if region is None else Crop.around(region)
+        picture = image_input(rgb, crop, size).to(best_device())
+        if not self._sketch_net:
+            return picture, None
+        if region is None:
+            found = self._sketch_net.sketch(picture[None])[0, 4].cpu().numpy()
+            crop = Crop.around(main_object(found)).within(crop, size)
+            picture = image_input(rgb, crop, size).to(picture)
+        return picture, self._sketch_net.sketch(picture[None])[0]
+
     def _from_depth(
-        self, depth: Float[np.ndarray, "h w"], kind: DepthKind, focal_px: float
+        self, depth: Float[np.ndarray, "h w"], kind: DepthKind, focal_px: float, refine: bool
     ) -> Shape:
-        sketch = depth_input(depth, kind, focal_px, Crop.around(depth > 0), self.network.image_size)
-        return self._shape(sketch, None)
+        if self.network.direct:
+            raise ShapeHDError("this model is direct: it reads photos, and no depth maps")
+        crop, size = Crop.around(depth > 0), self.network.image_size
+        sketch = depth_input(depth, kind, focal_px, crop, size).to(best_device())
+        return self._shape(sketch, sketch, None, refine)
 
-    def _sketch(self, image: Float[Tensor, "3 s s"]) -> Float[Tensor, "5 s s"]:
-        return self.sketch_net.sketch(image[None].to(self._device))[0]
+    def _shape(
+        self, maps: Tensor, sketch: Tensor | None, photo: Picture | None, refine: bool
+    ) -> Shape:
+        def decode(code: Tensor) -> Shape:
+            occupancy = self._shape_net.decoder(code)[0].sigmoid_().cpu().numpy()
+            return Shape(
+                occupancy, self.level, None if sketch is None else sketch.cpu().numpy(), photo
+            )
 
-    def _shape(self, sketch: Float[Tensor, "5 s s"], photo: Picture | None) -> Shape:
-        occupancy = self.shape_net(sketch[None].to(self._device))[0].sigmoid_()
-        return Shape(occupancy.cpu().numpy(), self.level, sketch.cpu().numpy(), photo)
-
-    def _networks(self) -> dict[str, torch.nn.Module]:
-        return {"sketch_net": self.sketch_net, "shape_net": self.shape_net}
+        code = self._shape_net.encode((maps if sketch is None else sketch)[None])
+        shape = decode(code)
+        if not refine:
+            return shape
+        if sketch is None:
+            raise ShapeHDError("this model is direct: it has no sketch to refine against")
+        solid = shape.occupancy >= shape.surface_level
+        pose = find_pose(solid, sketch, turning=self.network.frame == "world")
+        return decode(refined(self._shape_net.decoder, code, Reprojection(sketch, pose)))
 
     def save(self, folder: Path) -> None:
-        save_networks(folder / _WEIGHTS, self._networks())
+        save_networks(folder / _WEIGHTS, _by_name(self.sketch_net, self.shape_net))
         manifest = {
             "network": self.network.model_dump(),
             "level": self.level,
@@ -140,11 +193,19 @@ class Model:
         folder = weights_folder(folder)
         manifest = read_manifest(folder / _MANIFEST, FORMAT_VERSION)
         network = NetworkConfig(**manifest["network"])
-        model = cls(
-            SketchNet(network), ShapeNet(network), network, manifest["level"], manifest["origin"]
-        )
-        load_networks(folder / _WEIGHTS, model._networks())
-        return model
+        with torch.device("meta"):  # Random weights take longer to draw than true ones to read.
+            networks = None if network.direct else SketchNet(network), ShapeNet(network)
+        load_networks(folder / _WEIGHTS, _by_name(*networks), assign=True)
+        return cls(*networks, network, manifest["level"], manifest["origin"])
+
+
+def _by_name(sketch_net: SketchNet | None, shape_net: ShapeNet) -> dict[str, torch.nn.Module]:
+    return {"shape_net": shape_net, **({"sketch_net": sketch_net} if sketch_net else {})}
+
+
+def shows_an_object(silhouette: Float[Tensor, "s s"]) -> bool:
+    """A crop that is drawn around an object has a good share of pixels that are surely on it."""
+    return bool((silhouette > 0.5).float().mean() > 0.005)
 
 
 def main_object(silhouette: Float[np.ndarray, "s s"]) -> Bool[np.ndarray, "s s"]:

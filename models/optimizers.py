@@ -12,6 +12,8 @@ from shapehd.config import StageConfig
 def make_optimizer(
     network: nn.Module, config: StageConfig, betas: tuple[float, float] = (0.9, 0.99)
 ) -> torch.optim.Optimizer:
+    if config.optimizer == "sgd":
+        return torch.optim.SGD(network.parameters(), config.learning_rate, 0.9, fused=True)
     if config.optimizer == "muon":
         return Muon(network, config.learning_rate, betas)
     return torch.optim.Adam(network.parameters(), config.learning_rate, betas, fused=True)
@@ -26,7 +28,8 @@ class Muon(torch.optim.Adam):
 
     def __init__(self, network: nn.Module, rate: float, betas: tuple[float, float]) -> None:
         super().__init__(network.parameters(), rate, betas, fused=True)
-        self.kernels = [weights for weights in network.parameters() if weights.ndim > 1]
+        # A layer with one input or output has a single direction, so there is nothing to even out.
+        self.kernels = [w for w in network.parameters() if w.ndim > 1 and min(w.shape[:2]) > 1]
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:

@@ -16,13 +16,13 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from shapehd.images import Picture
+from shapehd.images import Picture, border
 from shapehd.voxelize.surface import bounds
 
 DepthKind = Literal["z", "ray"]
 
-_MARGIN = 1.15
-_RELIEF_GAIN = 4.0
+MARGIN = 1.15
+RELIEF_GAIN = 4.0
 """Brings relief to about the size of a normal's parts."""
 
 
@@ -51,7 +51,7 @@ class Crop:
         rows, columns = bounds(mask)
         extent = max(rows.stop - rows.start, columns.stop - columns.start)
         x, y = (columns.start + columns.stop) / 2, (rows.start + rows.stop) / 2
-        return cls.centred(x, y, _MARGIN * extent)
+        return cls.centred(x, y, MARGIN * extent)
 
     def within(self, outer: "Crop", size: int) -> "Crop":
         """Take a crop of `outer`'s `size` x `size` picture back to the image's own pixels."""
@@ -62,12 +62,10 @@ class Crop:
 
 def image_input(rgb: Picture, crop: Crop, size: int) -> Float[Tensor, "3 s s"]:
     """Return the crop in -1..1. Outside the image it has the colour of the image's border."""
-    height, width = rgb.shape[:2]
     inside = rgb[max(crop.top, 0) : crop.top + crop.side, max(crop.left, 0) : crop.left + crop.side]
     square = Image.fromarray(inside)
     if square.size != (crop.side, crop.side):
-        border = np.concatenate([rgb[0], rgb[height - 1], rgb[:, 0], rgb[:, width - 1]])
-        fill = tuple(np.median(border, axis=0).astype(int).tolist())
+        fill = tuple(np.median(border(rgb), axis=0).astype(int).tolist())
         square, part = Image.new("RGB", (crop.side, crop.side), fill), square
         square.paste(part, (max(-crop.left, 0), max(-crop.top, 0)))
     small = np.asarray(square.resize((size, size), Image.Resampling.BILINEAR), np.float32)
@@ -107,11 +105,11 @@ def depth_input(
     sketch = np.zeros((5, crop.side, crop.side), np.float32)
     box = sketch[:, rows.start - crop.top :, columns.start - crop.left :]
     box = box[:, : len(down), : len(right)]
-    box[0] = (z_depth - seen) * (_RELIEF_GAIN * focal_px / crop.side)
+    box[0] = (z_depth - seen) * (RELIEF_GAIN * focal_px / crop.side)
     if normal is None:
         box[1:4] = _normals(z_depth, right, down, focal_px)
     else:
-        box[1:4] = normal[rows, columns].transpose(2, 0, 1)
+        box[1:4] = normal[rows, columns].transpose(2, 0, 1) * seen
     box[4] = seen
     maps = torch.from_numpy(sketch)[None]
     return functional.interpolate(maps, (size, size), mode="bilinear", antialias=True)[0]

@@ -8,13 +8,12 @@ from jaxtyping import Float
 
 from shapehd.errors import ShapeHDError
 from shapehd.files import replacing
-from shapehd.images import Picture, contact_sheet
+from shapehd.images import Picture, titled_sheet
 from shapehd.voxelize.files import write_binvox
 from shapehd.voxelize.picture import draw_grid
 from shapehd.voxelize.surface import world_mesh
 
 SUFFIXES = (".glb", ".obj", ".ply", ".stl", ".binvox", ".npz", ".png")
-SKETCH_TITLES = ("depth", "normals", "silhouette")
 
 
 @dataclass(frozen=True)
@@ -23,18 +22,17 @@ class Shape:
     """The probability that each cell of the grid is inside the object."""
     level: float
     """The occupancy at which the model's surfaces are drawn."""
-    sketch: Float[np.ndarray, "5 s s"] = field(repr=False)
-    """What the shape network saw, laid out as in `preprocess`."""
+    sketch: Float[np.ndarray, "5 s s"] | None = field(repr=False)
+    """What the shape network saw, laid out as in `preprocess`. A direct model has none."""
     photo: Picture | None = field(repr=False)
-
-    @property
-    def silhouette(self) -> np.ndarray:
-        return self.sketch[4] > 0.5
 
     @property
     def surface_level(self) -> float:
         """`level`, or lower if the model is so unsure of this shape that little would be left."""
         return min(self.level, 0.6 * float(self.occupancy.max()))
+
+    def sketch_pictures(self) -> dict[str, Picture]:
+        return {} if self.sketch is None else draw_sketch(self.sketch)
 
     def save(self, path: str | Path) -> None:
         """Write a mesh in the world frame, a grid or a picture, as the file's suffix says."""
@@ -47,10 +45,10 @@ class Shape:
                 write_binvox(partial, self.occupancy > self.surface_level)
             elif suffix == ".png":
                 columns = {} if self.photo is None else {"input": self.photo}
-                columns |= zip(SKETCH_TITLES, draw_sketch(self.sketch), strict=True)
+                columns |= self.sketch_pictures()
                 for side, azimuth in {"front": 40, "side": 90, "back": 220}.items():
                     columns[side] = draw_grid(self.occupancy, self.surface_level, azimuth)
-                contact_sheet([list(columns.values())], list(columns)).save(partial)
+                titled_sheet([columns]).save(partial)
             else:
                 import trimesh  # A host that only trains need not have it.
 
@@ -66,12 +64,14 @@ def check_suffix(path: Path) -> str:
     return suffix
 
 
-def draw_sketch(sketch: Float[np.ndarray, "5 s s"]) -> list[Picture]:
+def draw_sketch(sketch: Float[np.ndarray, "5 s s"]) -> dict[str, Picture]:
     """Return pictures of the depth (near is bright), the normals and the silhouette, on white."""
     silhouette = sketch[4:]
     relief = 0.45 * silhouette - 0.3 * sketch[:1]
     normals = (silhouette + sketch[1:4] * np.reshape([1, -1, -1], (3, 1, 1))) / 2
-    layers = (
-        np.broadcast_to(layer + 1 - silhouette, normals.shape) for layer in (relief, normals, 0)
-    )
-    return [(255 * layer.clip(0, 1)).astype(np.uint8).transpose(1, 2, 0) for layer in layers]
+    layers = {"depth": relief, "normals": normals, "silhouette": 0}
+    white = np.ones_like(normals) - silhouette
+    return {
+        title: (255 * (layer + white).clip(0, 1)).astype(np.uint8).transpose(1, 2, 0)
+        for title, layer in layers.items()
+    }

@@ -3,18 +3,20 @@
 from typing import Protocol
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from shapehd.config import FinetuneConfig, PriorConfig, ShapeConfig, StageConfig
-from shapehd.models.batches import Batch, Needs
+from shapehd.config import FinetuneConfig, PriorConfig, ShapeConfig, SketchConfig
+from shapehd.models import losses
+from shapehd.models.batches import Batch
 from shapehd.models.checkpoints import Learner
-from shapehd.models.losses import balanced_gradient, gradient_penalty, sketch_losses, voxel_loss
-from shapehd.models.networks import Critic, GridDecoder, ShapeNet, SketchNet
+from shapehd.models.critic import Critic
+from shapehd.models.layers import frozen
+from shapehd.models.networks import GridDecoder, ShapeNet, SketchNet
 from shapehd.models.optimizers import make_optimizer
+from shapehd.models.team import shared
 
 
 class Stage(Protocol):
-    needs: Needs
     learners: dict[str, Learner]
     """The networks that it trains, by name."""
 
@@ -23,90 +25,103 @@ class Stage(Protocol):
 
 
 class Sketch:
-    def __init__(self, sketch_net: SketchNet, config: StageConfig) -> None:
-        self.sketch_net, self.optimizer = sketch_net.train(), make_optimizer(sketch_net, config)
+    def __init__(self, sketch_net: SketchNet, config: SketchConfig) -> None:
+        self.forward, self.optimizer = shared(sketch_net), make_optimizer(sketch_net, config)
         self.learners: dict[str, Learner] = {"sketch_net": (sketch_net, self.optimizer)}
-        self.needs = Needs(views=True, grids=False)
+        self.losses = {"l2": losses.l2_losses, "masked": losses.masked_losses}[config.loss]
 
     def step(self, batch: Batch) -> dict[str, Tensor]:
-        surface, logits = self.sketch_net(batch.image)
-        losses = sketch_losses(surface, logits, batch.sketch)
-        loss = losses["depth"] + losses["normal"] + 4 * losses["silhouette"]
-        _descend(self.optimizer, loss)
-        return {"loss": loss, **losses}
+        figures = self.losses(self.forward(batch.image), batch.sketch)
+        _descend(self.optimizer, figures["loss"])
+        return figures
 
 
 class Shape:
-    """Minimize L_voxel, on true sketches and on those that the sketch network predicts."""
+    """Minimize L_voxel. A batch's images go through `sketch_net`, or without one as they are."""
 
-    def __init__(self, shape_net: ShapeNet, sketch_net: SketchNet, config: ShapeConfig) -> None:
-        self.shape_net, self.optimizer = shape_net.train(), make_optimizer(shape_net, config)
-        self.sketch_net = sketch_net.eval()
+    def __init__(
+        self, shape_net: ShapeNet, sketch_net: SketchNet | None, config: ShapeConfig
+    ) -> None:
+        self.forward, self.optimizer = shared(shape_net), make_optimizer(shape_net, config)
         self.learners: dict[str, Learner] = {"shape_net": (shape_net, self.optimizer)}
-        self.needs = Needs(views=True, grids=True)
-        self.balance = config.balance
-        self.predicted = round(config.predicted_share * config.batch)
+        self.sketch_net, self.balance = sketch_net and frozen(sketch_net), config.balance
 
     def logits(self, batch: Batch) -> Tensor:
-        if self.predicted:
-            with torch.no_grad():
-                batch.sketch[: self.predicted] = self.sketch_net.sketch(
-                    batch.image[: self.predicted]
-                )
-        return self.shape_net(batch.sketch, batch.phase)
+        maps = batch.image
+        if self.sketch_net and len(maps):
+            maps = self.sketch_net.sketch(maps)
+        parts = [part for part in (maps, batch.sketch) if len(part)]
+        return self.forward(torch.cat(parts), batch.phase)
 
     def step(self, batch: Batch) -> dict[str, Tensor]:
-        loss = voxel_loss(self.logits(batch), batch.occupancy, self.balance)
+        loss = losses.voxel_loss(self.logits(batch), batch.occupancy, self.balance)
         _descend(self.optimizer, loss)
         return {"loss": loss}
 
 
+class _CriticLoss(nn.Module):
+    """Equation 1 as one module, because a team averages gradients for one forward call."""
+
+    def __init__(self, critic: Critic, penalty_weight: float) -> None:
+        super().__init__()
+        self.critic, self.penalty_weight = critic, penalty_weight
+
+    def forward(self, real: Tensor, fake: Tensor) -> dict[str, Tensor]:
+        real_scores, fake_scores = self.critic(torch.cat([real, fake])).chunk(2)
+        wasserstein = real_scores.mean() - fake_scores.mean()
+        between = real.lerp(fake, torch.rand(len(real), 1, 1, 1, device=real.device))
+        penalty = losses.gradient_penalty(self.critic.with_slope(between)[1])
+        loss = self.penalty_weight * penalty - wasserstein
+        return {"loss": loss, "wasserstein": wasserstein, "penalty": penalty}
+
+
 class Prior:
-    """Train a critic against a generator with WGAN-GP (equation 1), one step each in turn."""
+    """Train a critic against a generator with WGAN-GP, one step each in turn."""
 
     def __init__(self, generator: GridDecoder, critic: Critic, config: PriorConfig) -> None:
-        self.generator, self.critic, self.config = generator.train(), critic.train(), config
-        self.generator_optimizer = make_optimizer(generator, config, betas=(0.5, 0.9))
-        self.critic_optimizer = make_optimizer(critic, config, betas=(0.5, 0.9))
+        self.generate, self.code_size = shared(generator), generator.seed.in_features
+        self.critic, self.critic_loss = critic, shared(_CriticLoss(critic, config.penalty_weight))
         self.learners: dict[str, Learner] = {
-            "generator": (generator, self.generator_optimizer),
-            "critic": (critic, self.critic_optimizer),
+            name: (network, make_optimizer(network, config, betas=(0.5, 0.9)))
+            for name, network in {"generator": generator, "critic": critic}.items()
         }
-        self.needs = Needs(views=False, grids=True)
 
     def step(self, batch: Batch) -> dict[str, Tensor]:
         real = batch.occupancy
-        codes = torch.randn(len(real), self.generator.seed.in_features, device=real.device)
-        fake = self.generator(codes, batch.phase).sigmoid()
-
-        self.critic.requires_grad_(True)
-        wasserstein = self.critic(real).mean() - self.critic(fake.detach()).mean()
-        penalty = gradient_penalty(self.critic, real, fake.detach())
-        loss = self.config.penalty_weight * penalty - wasserstein
-        _descend(self.critic_optimizer, loss)
-
-        self.critic.requires_grad_(False)
-        _descend(self.generator_optimizer, -self.critic(fake).mean())
-        return {"loss": loss, "wasserstein": wasserstein, "penalty": penalty}
+        codes = torch.randn(len(real), self.code_size, device=real.device)
+        # The critic's step leaves the generator as it is, so one pass serves both.
+        fake = self.generate(codes, batch.phase).sigmoid()
+        figures = self.critic_loss(real, fake.detach())
+        _descend(self.learners["critic"][1], figures["loss"])
+        _descend(self.learners["generator"][1], fake, _naturalness(self.critic, fake)[1])
+        return figures
 
 
 class Finetune:
     """Minimize L_voxel + alpha * L_natural over the shape network alone."""
 
     def __init__(self, supervised: Shape, critic: Critic, config: FinetuneConfig) -> None:
-        self.supervised, self.share = supervised, config.naturalness_share
-        self.learners, self.needs = supervised.learners, supervised.needs
-        # Frozen weights rather than no_grad: the gradient must still pass through the critic.
-        self.critic = critic.eval().requires_grad_(False)
+        self.supervised, self.critic, self.config = supervised, frozen(critic), config
+        self.learners = supervised.learners
 
     def step(self, batch: Batch) -> dict[str, Tensor]:
         logits = self.supervised.logits(batch)
-        voxel = voxel_loss(logits, batch.occupancy, self.supervised.balance)
-        naturalness = -self.critic(logits.sigmoid()).mean()
-        gradient, alpha = balanced_gradient(logits, voxel, naturalness, self.share)
-        _descend(self.supervised.optimizer, logits, gradient)
+        voxel = losses.voxel_loss(logits, batch.occupancy, self.config.balance)
+        (supervised,) = torch.autograd.grad(voxel, logits)
+        occupancy = logits.sigmoid()
+        naturalness, slope = _naturalness(self.critic, occupancy)
+        (natural,) = torch.autograd.grad(occupancy, logits, slope)
+        alpha = losses.naturalness_weight(supervised, natural, self.config)
+        _descend(self.supervised.optimizer, logits, supervised.addcmul_(alpha, natural))
         loss = voxel + alpha * naturalness
         return {"loss": loss, "voxel": voxel, "naturalness": naturalness, "alpha": alpha}
+
+
+@torch.no_grad()
+def _naturalness(critic: Critic, occupancy: Tensor) -> tuple[Tensor, Tensor]:
+    """Return L_natural, and its gradient."""
+    scores, slope = critic.with_slope(occupancy)
+    return -scores.mean(), slope.div_(-len(scores))
 
 
 def _descend(

@@ -1,9 +1,14 @@
-"""Training a workspace's stages. `python -m shapehd.models.train` does it with no server."""
+"""Training a workspace's stages.
+
+`python -m shapehd.models.train` does it with no server, and under `torchrun` on several GPUs.
+"""
 
 import argparse
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,24 +18,60 @@ from shapehd import DEFAULT_WORKSPACE
 from shapehd.config import STAGES, Config, StageName
 from shapehd.dataset import Dataset
 from shapehd.errors import ShapeHDError
-from shapehd.models import stages
+from shapehd.models import stages, team
 from shapehd.models.batches import Batches
-from shapehd.models.calibrate import best_level
 from shapehd.models.checkpoints import load_networks
-from shapehd.models.device import Network, best_device, place
-from shapehd.models.loop import WEIGHTS, Log, estimate_seconds, fit
+from shapehd.models.critic import Critic
+from shapehd.models.device import best_device, place
+from shapehd.models.encoder import load_imagenet
+from shapehd.models.loop import RANKED_BY, WEIGHTS, Figures, Log, estimate_seconds, fit
 from shapehd.models.model import Model, set_newest
-from shapehd.models.networks import Critic, GridDecoder, ShapeNet, SketchNet
+from shapehd.models.networks import GridDecoder, ShapeNet, SketchNet
+from shapehd.models.validation import best_level, critic_ranks, mean_chamfer
 from shapehd.progress import say
 from shapehd.seeds import fingerprint, seed_for
 from shapehd.workspace import Workspace
 
-_BUILDS_ON: dict[StageName, tuple[StageName, ...]] = {
-    "sketch": (),
-    "shape": ("sketch",),
-    "prior": (),
-    "finetune": ("sketch", "shape", "prior"),
+_NETWORKS = {
+    "sketch_net": SketchNet,
+    "shape_net": ShapeNet,
+    "generator": GridDecoder,
+    "critic": Critic,
 }
+_ENCODER = {"image_size", "encoder_width", "encoder_blocks"}
+_DECODER = {"code_size", "decoder_widths", "logit_gain", "frame"}
+_SIZED_BY = {
+    "sketch": _ENCODER | {"sketch_decoder"},
+    "shape": _ENCODER | _DECODER | {"direct"},
+    "prior": _DECODER | {"critic_widths"},
+    "finetune": set(),
+}
+
+
+def make_stage(
+    name: StageName, config: Config, network: Callable[[StageName, str], Any]
+) -> stages.Stage:
+    """Set up a stage. `network` provides each one, given the stage that trains it and its name."""
+
+    def supervised(settings: Any) -> stages.Shape:
+        predicts = settings.predicted_share and not config.network.direct
+        sketch_net = network("sketch", "sketch_net") if predicts else None
+        return stages.Shape(network("shape", "shape_net"), sketch_net, settings)
+
+    match name:
+        case "sketch":
+            return stages.Sketch(network(name, "sketch_net"), config.sketch)
+        case "shape":
+            return supervised(config.shape)
+        case "prior":
+            return stages.Prior(network(name, "generator"), network(name, "critic"), config.prior)
+        case "finetune":
+            critic = network("prior", "critic")
+            return stages.Finetune(supervised(config.finetune), critic, config.finetune)
+
+
+def untrained(config: Config, stage: StageName, name: str) -> Any:
+    return place(_NETWORKS[name](config.network), best_device())
 
 
 @dataclass(frozen=True)
@@ -41,11 +82,24 @@ class Training:
     config: Config
     data: Dataset
 
+    def builds_on(self, name: StageName) -> list[StageName]:
+        if name == "finetune":
+            return [stage for stage in self.config.stages if stage != name]
+        predicts = name == "shape" and self.config.shape.predicted_share
+        return ["sketch"] if predicts and "sketch" in self.config.stages else []
+
     def stage_id(self, name: StageName) -> str:
         """Identify all that a stage's weights depend on. A change starts it in a new folder."""
-        settings = [self.config.network.model_dump(), getattr(self.config, name).model_dump()]
-        earlier = [self.stage_id(stage) for stage in _BUILDS_ON[name]]
-        return fingerprint(self.data.id, self.config.seed, settings, earlier)
+        config, content = self.config, partial(self.data.content_id, views=True, grids=True)
+        return fingerprint(
+            content("train", views=name != "prior", grids=name != "sketch"),
+            name == "finetune" and content("val"),
+            config.seed,
+            name != "prior" and config.imagenet,
+            config.network.model_dump(include=_SIZED_BY[name]),
+            getattr(config, name).model_dump(),
+            [self.stage_id(stage) for stage in self.builds_on(name)],
+        )
 
     def folder(self, name: StageName) -> Path:
         return self.workspace.checkpoints / f"{name}-{self.stage_id(name)}"
@@ -54,80 +108,84 @@ class Training:
         return (self.folder(name) / WEIGHTS).exists()
 
     def train(self, name: StageName, log: Log = lambda step, figures: None) -> None:
-        """Train a stage unless it is done. The last one also exports the model."""
-        if self.is_done(name):
-            say(f"{name:<9} already trained")
-        else:
+        """Train a stage unless it is done. Once all are, export the model."""
+        if name not in self.config.stages:
+            stages = ", ".join(self.config.stages)
+            raise ShapeHDError(f"these settings have no {name} stage, only {stages}")
+        if not self.is_done(name):
             self.data.examples("val")  # Better to miss it now than after the last step.
-            seed = (self.config.seed, name)
-            torch.manual_seed(seed_for(seed))
-            stage = self._stage(name, self._trained)
-            settings = getattr(self.config, name)
-            batches = Batches(self.data, self.config.network, settings, stage.needs, seed)
-            fit(name, stage, batches, settings, best_device(), self.folder(name), log)
-        if name == STAGES[-1]:
+            for earlier in self.builds_on(name):
+                self._require(earlier)
+            batches = Batches(self.data, self.config, name)
+            torch.manual_seed(seed_for(batches.seed))
+            stage = make_stage(name, self.config, partial(self._starting, name))
+            fit(stage, batches, self.folder(name), log, self._validation(name, stage))
+        elif team.leads():
+            say(f"{name:<9} already trained")
+        if team.leads() and all(map(self.is_done, self.config.stages)):
             self._export()
+        team.wait()
+
+    def network(self, stage: StageName, name: str) -> Any:
+        """Return one network of a finished stage."""
+        self._require(stage)
+        network = untrained(self.config, stage, name)
+        load_networks(self.folder(stage) / WEIGHTS, {name: network})
+        return network
 
     def model(self, name: StageName) -> Model:
         """Return the model as it stands after the `shape` or the `finetune` stage."""
-        if Model.is_saved(exported := self.workspace.weights / self.stage_id(name)):
+        if Model.is_saved(exported := self.workspace.weights / self._model_id(name)):
             return Model.load(exported)
-        network = self.config.network
-        shape_net = self._trained(name, shape_net=ShapeNet(network))
-        model = Model(self.sketch_net(), shape_net, network)
+        model = Model(self._sketch_net(), self.network(name, "shape_net"), self.config.network)
         model.level = best_level(model, self.data)
         model.origin = {
-            "id": self.stage_id(name),
+            "id": self._model_id(name),
             "dataset": self.data.id,
             "preset": self.config.preset,
             "trained_on": "samples" if self.config.meshes is None else "meshes",
         }
         return model
 
-    def sketch_net(self) -> SketchNet:
-        return self._trained("sketch", sketch_net=SketchNet(self.config.network)).eval()
-
     def seconds_for(self, name: StageName) -> float:
         """Estimate how long a whole stage takes here, by trying it on untrained networks."""
-        stage = self._stage(name, lambda _, **named: place(named.popitem()[1], best_device()))
-        settings = getattr(self.config, name)
-        batches = Batches(self.data, self.config.network, settings, stage.needs, name)
-        return estimate_seconds(stage, batches, settings, best_device())
+        stage = make_stage(name, self.config, partial(untrained, self.config))
+        return estimate_seconds(stage, Batches(self.data, self.config, name))
 
-    def _stage(self, name: StageName, earlier: Callable[..., Any]) -> stages.Stage:
-        """Set up a stage. `earlier` provides the networks of other stages, as `_trained` does."""
-        config, network, device = self.config, self.config.network, best_device()
-        match name:
-            case "sketch":
-                return stages.Sketch(place(SketchNet(network), device), config.sketch)
-            case "shape":
-                sketch_net = earlier("sketch", sketch_net=SketchNet(network))
-                return stages.Shape(place(ShapeNet(network), device), sketch_net, config.shape)
-            case "prior":
-                generator = place(GridDecoder(network), device)
-                return stages.Prior(generator, place(Critic(network), device), config.prior)
-            case "finetune":
-                sketch_net = earlier("sketch", sketch_net=SketchNet(network))
-                shape_net = earlier("shape", shape_net=ShapeNet(network))
-                critic = earlier("prior", critic=Critic(network))
-                supervised = stages.Shape(shape_net, sketch_net, config.finetune)
-                return stages.Finetune(supervised, critic, config.finetune)
+    def _starting(self, training: StageName, stage: StageName, name: str) -> Any:
+        if stage != training:
+            return self.network(stage, name)
+        network = untrained(self.config, stage, name)
+        if self.config.imagenet and stage != "prior":
+            load_imagenet(network.encoder, self.config.imagenet)
+        return network
 
-    def _trained(self, name: StageName, **named: Network) -> Network:
-        """Fill one network from a finished stage."""
+    def _validation(self, name: StageName, stage: Any) -> Callable[[], Figures] | None:
+        if name == "prior":
+            return partial(critic_ranks, stage.critic, self.data, self.config.network)
+        if name != "finetune":
+            return None
+        parts = self._sketch_net(), stage.learners["shape_net"][0], self.config.network
+        views = min(max(self.config.finetune.steps // 4, 32), 256)  # A short run gets a short one.
+        return lambda: {RANKED_BY: mean_chamfer(Model(*parts), self.data, views)}
+
+    def _sketch_net(self) -> SketchNet | None:
+        return None if self.config.network.direct else self.network("sketch", "sketch_net")
+
+    def _require(self, name: StageName) -> None:
         if not self.is_done(name):
             raise ShapeHDError(
                 f"the {name} stage is not trained for this dataset and these settings: "
                 f"run `shapehd train {name}`"
             )
-        load_networks(self.folder(name) / WEIGHTS, named)
-        (network,) = named.values()
-        return place(network, best_device())
+
+    def _model_id(self, name: StageName) -> str:
+        return fingerprint(self.data.id, self.stage_id(self.config.stages[0]), self.stage_id(name))
 
     def _export(self) -> None:
-        folder = self.workspace.weights / self.stage_id(STAGES[-1])
+        folder = self.workspace.weights / self._model_id(self.config.stages[-1])
         if not Model.is_saved(folder):
-            self.model(STAGES[-1]).save(folder)
+            self.model(self.config.stages[-1]).save(folder)
         set_newest(self.workspace, folder)
 
 
@@ -139,11 +197,13 @@ def main() -> None:
     workspace: Workspace = arguments.workspace
     try:
         training = Training(workspace, workspace.config(), Dataset(workspace.dataset))
-        with workspace.locked("models"):
-            for name in [arguments.stage] if arguments.stage else STAGES:
+        with team.joined(), workspace.locked("models") if team.leads() else nullcontext():
+            for name in [arguments.stage] if arguments.stage else training.config.stages:
                 training.train(name)
-    except ShapeHDError as error:
+    except (ShapeHDError, OSError) as error:
         sys.exit(f"shapehd: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 if __name__ == "__main__":

@@ -34,6 +34,14 @@ def world_to_camera(azimuth: float, elevation: float) -> Float[np.ndarray, "4 4"
     return pose
 
 
+def world_to_viewer(world_to_camera: Float[np.ndarray, "4 4"]) -> Float[np.ndarray, "3 3"]:
+    """Return the rotation into the viewer's frame, where the camera has both angles 0.
+
+    So +Y is up in the image, and the side that is seen faces -Z.
+    """
+    return np.diag([-1, -1, 1]) @ world_to_camera[:3, :3]
+
+
 def pixel_rays(
     height: int, width: int, intrinsics: Float[np.ndarray, "3 3"]
 ) -> Float[np.ndarray, "h w 3"]:

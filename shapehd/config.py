@@ -37,7 +37,13 @@ Names = Annotated[
     ),
     Field(min_length=1),
 ]
+Weights = Annotated[str, AfterValidator(lambda name: _absolute_if_local(name.strip()))]
 Widths = Annotated[tuple[PositiveInt, ...], Field(min_length=2, max_length=5)]
+
+
+def _absolute_if_local(name: str) -> str:
+    path = Path(name).expanduser()
+    return str(path.resolve()) if name and path.exists() else name
 
 
 class Section(BaseModel):
@@ -95,6 +101,8 @@ class RenderConfig(Section):
     """A folder of HDR environment maps. Without it the built-in skies are used."""
     photos: Folder | None = None
     """A folder of background photos. Without it the built-in backdrops are used."""
+    seed: NonNegativeInt = 0
+    """Of the cameras, lights and backgrounds."""
     device: Literal["auto", "cpu"] = "auto"
     """`auto` renders on a GPU where Mitsuba can use one."""
 
@@ -106,10 +114,18 @@ class NetworkConfig(Section):
     """Channels of the ResNet encoders' first level. ResNet-18 has 64..."""
     encoder_blocks: PositiveInt = 2
     """...and two blocks at each of its four levels."""
+    sketch_decoder: Literal["shapehd", "marrnet", "skip"] = "shapehd"
+    """5x5 transposed convolutions; those and then 1x1 ones; or, as released, skip connections."""
+    direct: bool = False
+    """MarrNet's ablation: the shape network reads the image itself, and there are no sketches."""
+    frame: Literal["world", "viewer"] = "world"
+    """The frame of the predicted grid: ShapeHD's, or MarrNet's."""
     code_size: PositiveInt = 200
     """Length of the shape code (section 3)."""
     decoder_widths: Widths = (512, 256, 128, 64, 32)
     """Channels at 4^3, 8^3 and so on, as in the released code."""
+    logit_gain: PositiveFloat = 1
+    """Ours: scales the decoder's output. Sure cells need logits that a short run cannot reach."""
     critic_widths: Widths = (64, 64, 128, 256, 512)
     """Channels down to 4^3, as in the released code."""
 
@@ -126,20 +142,36 @@ class NetworkConfig(Section):
 
 
 class StageConfig(Section):
-    steps: PositiveInt
+    steps: NonNegativeInt
     """The paper gives epochs; the released code's epoch is 2,500 steps, or 1,000 in fine-tuning."""
     batch: int = Field(default=4, ge=2)
-    optimizer: Literal["adam", "muon"] = "adam"
-    """Adam, as in the released code. Ours: Muon, which gets further in a short run."""
+    """Of all processes together (section 3.2)."""
+    optimizer: Literal["sgd", "adam", "muon"] = "sgd"
+    """SGD has a momentum of 0.9 (section 3.2). Ours: Muon, which gets further in a short run."""
     learning_rate: PositiveFloat = 1e-3
-    """As in the released code. Ours: it warms up, and falls to 0 at the end."""
+    schedule: Literal["constant", "trapezoid"] = "constant"
+    """Ours: a trapezoid rises over the first twentieth, and falls to 0 over the last half."""
+
+
+class ViewsConfig(StageConfig):
+    """A stage that learns from views."""
+
     crops: PositiveInt = 100
     """Ours: different crops of each view. With few, each is prepared once and kept in memory."""
+    augment: float = Field(default=1, ge=0, le=2)
+    """Ours: the strength of the changes of colour, and of the noise and holes in depth."""
 
 
-class ShapeConfig(StageConfig):
-    predicted_share: float = Field(default=0.5, ge=0, le=1)
+class SketchConfig(ViewsConfig):
+    loss: Literal["l2", "masked"] = "l2"
+    """The paper's, on whole maps. Or, as released, on the object, with the outline's entropy."""
+
+
+class ShapeConfig(ViewsConfig):
+    predicted_share: float = Field(default=0, ge=0, le=1)
     """Ours: the part of each batch whose sketches come from the sketch network."""
+    normals: Literal["depth", "true"] = "depth"
+    """Where the other sketches get them: from their depth (section 4.1), or from the renderer."""
     balance: float = Field(default=0, ge=0, le=1)
     """0 is the paper's loss, which bulky shapes dominate. Ours: toward 1, thin ones count too."""
 
@@ -150,8 +182,12 @@ class PriorConfig(StageConfig):
 
 
 class FinetuneConfig(ShapeConfig):
+    """With 0 steps, the model is the `shape` stage's, and no prior is trained."""
+
     naturalness_share: NonNegativeFloat = 1
     """Size of the critic's gradient over the voxel loss's. The paper's alpha makes them equal."""
+    alpha: NonNegativeFloat | None = None
+    """A fixed weight for the naturalness loss, in place of that measured one."""
 
 
 class EvaluateConfig(Section):
@@ -164,6 +200,9 @@ class Config(Section):
     meshes: Folder | None = None
     """The folder or zip file of meshes. Without it the built-in samples are used."""
     seed: NonNegativeInt = 0
+    """Of the training."""
+    imagenet: Weights = "timm/resnet18.a1_in1k"
+    """The encoders' first weights: a Hugging Face model, a folder, a file, or "" for random."""
     workers: int | None = Field(default=None, ge=1, le=1024)
     """Processes that render and voxelize. Without it there is one for each core."""
     cluster: str | None = None
@@ -171,21 +210,46 @@ class Config(Section):
     source: SourceConfig = SourceConfig()
     render: RenderConfig = RenderConfig()
     network: NetworkConfig = NetworkConfig()
-    sketch: StageConfig = StageConfig(steps=120 * 2500)
-    shape: ShapeConfig = ShapeConfig(steps=80 * 2500)
-    prior: PriorConfig = PriorConfig(steps=80 * 2500, learning_rate=1e-4)
-    finetune: FinetuneConfig = FinetuneConfig(steps=80 * 1000, learning_rate=1e-4)
+    sketch: SketchConfig = SketchConfig(steps=120 * 2500)
+    shape: ShapeConfig = ShapeConfig(steps=80 * 2500, learning_rate=0.1)
+    prior: PriorConfig = PriorConfig(steps=80 * 2500, optimizer="adam")
+    finetune: FinetuneConfig = FinetuneConfig(steps=80 * 1000)
     evaluate: EvaluateConfig = EvaluateConfig()
+
+    @property
+    def stages(self) -> list[StageName]:
+        """Those that this model needs, in order."""
+        unused = ["sketch"] * self.network.direct + ["prior", "finetune"] * (
+            not self.finetune.steps
+        )
+        return [name for name in STAGES if name not in unused]
+
+    @model_validator(mode="after")
+    def _can_be_trained(self) -> Self:
+        if self.imagenet and (self.network.encoder_width, self.network.encoder_blocks) != (64, 2):
+            raise ValueError(
+                "ImageNet weights need network.encoder_width = 64 and encoder_blocks = 2; "
+                'for another size, set imagenet = ""'
+            )
+        for name in self.stages:
+            if not getattr(self, name).steps:
+                raise ValueError(f"{name}.steps is 0, which only finetune.steps may be")
+        return self
 
 
 Settings = dict[str, Any]
 """Changes to a preset, nested as in a TOML file."""
 
+_SHORT_STAGE: Settings = {"batch": 16, "optimizer": "muon", "schedule": "trapezoid"}
+_SHORT_SHAPE: Settings = _SHORT_STAGE | {"predicted_share": 0.5, "balance": 0.6}
 _SHORT_RUN: Settings = {
-    "sketch": {"batch": 16, "optimizer": "muon", "learning_rate": 4e-3},
-    "shape": {"batch": 16, "optimizer": "muon", "learning_rate": 3e-3, "balance": 0.6},
-    "prior": {"batch": 8, "learning_rate": 1e-3},
-    "finetune": {"batch": 16, "learning_rate": 1e-4, "balance": 0.6, "naturalness_share": 0.1},
+    "imagenet": "",
+    "network": {"sketch_decoder": "skip", "logit_gain": 4},
+    "sketch": _SHORT_STAGE | {"learning_rate": 4e-3, "loss": "masked"},
+    "shape": _SHORT_SHAPE | {"learning_rate": 3e-3},
+    "prior": {"batch": 8, "schedule": "trapezoid"},
+    "finetune": _SHORT_SHAPE
+    | {"optimizer": "adam", "learning_rate": 1e-4, "naturalness_share": 0.1},
 }
 
 PRESETS: Mapping[str, Sequence[Settings]] = {
@@ -255,4 +319,4 @@ def make_config(settings: Settings) -> Config:
             raise ShapeHDError(f"there is no setting named {name}") from error
         reason = fault["msg"].removeprefix("Value error, ")
         given = "" if isinstance(fault["input"], dict) else f" = {fault['input']!r}"
-        raise ShapeHDError(f"bad setting {name}{given}: {reason}") from error
+        raise ShapeHDError(f"bad setting {name}{given}".strip() + f": {reason}") from error

@@ -14,6 +14,7 @@ from jaxtyping import Bool
 
 from shapehd.errors import ShapeHDError
 from shapehd.files import read_manifest
+from shapehd.seeds import fingerprint
 from shapehd.shards import FORMAT_VERSION, Shard
 from shapehd.view import View
 
@@ -83,7 +84,12 @@ class Dataset:
                 "training, validation and testing each need one, and copies share their split"
             )
         views = self.views if most_views is None else self.views[self.views.view < most_views]
-        return views[["shape_id", "view", "background"]].merge(shapes, on="shape_id")
+        return views.merge(shapes, on="shape_id")
+
+    def content_id(self, split: str, *, views: bool, grids: bool) -> str:
+        """Identify one part of the content, which stays the same when only others change."""
+        places = self.places.loc[sorted(self.shapes.shape_id[self.shapes.split == split])]
+        return fingerprint(places[["view_checksum"] * views + ["grid_checksum"] * grids].to_csv())
 
     def _place(self, shape_id: str, *columns: str) -> list:
         if shape_id not in self.places.index:

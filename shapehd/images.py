@@ -1,7 +1,8 @@
 """Image files as users have them, and sheets of pictures."""
 
 import textwrap
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +16,12 @@ Picture = UInt8[np.ndarray, "h w 3"]
 
 def open_image(path: str | Path) -> Image.Image:
     """Decode an image file, turned as its EXIF data says."""
+    # Pillow's own limit is below what a phone takes. It refuses from twice this number.
+    Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, 1 << 27)
     try:
-        with Image.open(path) as image:
+        with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
             return ImageOps.exif_transpose(image)
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         reason = getattr(error, "strerror", None) or error
         raise ShapeHDError(f"cannot read the image {path}: {reason}") from error
 
@@ -30,12 +33,21 @@ def to_rgb(image: Image.Image) -> Image.Image:
     return image.convert("RGBA" if image.has_transparency_data else "RGB").convert("RGB")
 
 
+def border(image: np.ndarray) -> np.ndarray:
+    """Return the outermost pixels."""
+    return np.concatenate([image[0], image[-1], image[:, 0], image[:, -1]])
+
+
 def text_picture(text: str) -> Picture:
     """Return a cell of a contact sheet with a few lines of text."""
     image = Image.new("RGB", (188, 188), "white")
     lines = "\n".join(textwrap.fill(line, 21) for line in text.splitlines())
     ImageDraw.Draw(image).text((4, 94), lines, "#333", ImageFont.load_default(15), anchor="lm")
     return np.asarray(image)
+
+
+def titled_sheet(rows: Sequence[Mapping[str, Picture]]) -> Image.Image:
+    return contact_sheet([list(row.values()) for row in rows], list(rows[0]))
 
 
 def contact_sheet(rows: Sequence[Sequence[Picture]], titles: Sequence[str]) -> Image.Image:

@@ -12,13 +12,16 @@ from shapehd.machine import cores
 Result = TypeVar("Result")
 
 
-def progress_bar(name: str, total: int, unit: str, done: int = 0) -> "tqdm[NoReturn]":
+def progress_bar(
+    name: str, total: int, unit: str, done: int = 0, shown: bool = True
+) -> "tqdm[NoReturn]":
     """Return a bar with the time left. In a log file it is redrawn only now and then."""
     return tqdm(
         desc=f"{name:<9}",
         total=total,
         initial=done,
         unit=unit,
+        disable=not shown,
         smoothing=0.05,
         dynamic_ncols=True,
         mininterval=0.2 if sys.stderr.isatty() else 15,

@@ -77,7 +77,7 @@ def commit_state(
     public = ["shape_id", "category", "split", "source", "group", "views", "has_grid", "triangles"]
     tables = {
         "shapes": table[[*public, "missing_files", "missing_names"]],
-        "places": table[["shape_id", "views", "view_shard", "view_row", "grid_shard", "grid_row"]],
+        "places": table[["shape_id", "views", *table.filter(regex="^(view|grid)_")]],
         "skipped": pd.DataFrame(sorted(skipped.items()), columns=["source", "reason"], dtype=str),
     }
     content = table[["shape_id", "category", "split", "view_checksum", "grid_checksum"]]

@@ -86,7 +86,7 @@ def test_a_rerun_does_only_what_changed(meshes):
         assert counts == [8, 1, 7, 0] and view.rgb[view.silhouette].mean(0).argmax() == channel
         assert data.id != first.id and data.places.grid_shard.equals(first.places.grid_shard)
 
-    counts, reseeded = build(meshes, seed=1)
+    counts, reseeded = build(meshes, render={"seed": 1})
     assert counts == [8, 8, 0, 0] and reseeded.shapes.split.equals(first.shapes.split)
     assert first.view("jig/1.obj", 0).silhouette.any()
     assert prune(reseeded) > 0 and build(meshes)[0] == [8, 0, 8, 0]

@@ -64,6 +64,9 @@ def test_mlflow_has_a_parent_and_a_child_for_each_stage(project, data):
         assert "gallery.png" in [
             file.path for file in client.list_artifacts(runs[name].info.run_id)
         ]
+    prior = runs["prior"]
+    assert {"wasserstein", "penalty", "above_blurred", "above_damaged"} <= set(prior.data.metrics)
+    assert [file.path for file in client.list_artifacts(prior.info.run_id)] == ["samples.png"]
     assert {path.name for path in project.iterdir() if path.is_dir()} == {"meshes", "workspace"}
 
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import trimesh
+from helpers import shapehd_cli
 from PIL import Image
 
 from shapehd import ShapeHDError, load_model
@@ -39,6 +40,33 @@ def test_a_photo_is_the_same_however_it_comes(model, view, tmp_path):
     assert same(model.reconstruct(tmp_path / "deep.png"), model.reconstruct(grey))
 
 
+@pytest.mark.parametrize(("name", "mode"), [("a.jpg", "CMYK"), ("a.webp", "RGB"), ("a.gif", "P")])
+def test_a_large_photo_in_any_format_gives_about_the_same_sketch(model, view, tmp_path, name, mode):
+    large = Image.fromarray(view.rgb).resize((2048, 2048), Image.Resampling.BICUBIC)
+    large.convert(mode, palette=Image.Palette.ADAPTIVE).save(tmp_path / name, quality=95)
+    expected = model.reconstruct(view.rgb, box=(50, 50, 206, 206)).sketch
+    found = model.reconstruct(tmp_path / name, box=(400, 400, 1648, 1648)).sketch
+    assert np.abs(found - expected).mean() < 0.1 * np.abs(expected).mean()
+
+
+def test_a_folder_is_reconstructed_with_its_masks_and_past_its_bad_files(
+    project, model, view, tmp_path
+):
+    (tmp_path / "in/sub").mkdir(parents=True)
+    for name in ("a.PNG", "sub/a_rgb.png"):
+        Image.fromarray(view.rgb).save(tmp_path / "in" / name)
+    mask = np.roll(view.silhouette, 9, axis=0)
+    Image.fromarray(mask).save(tmp_path / "in/sub/A_Mask.png")
+    (tmp_path / "in/bad.jpg").touch()
+    words = ["in", "--out", "out", "--format", "npz", "-w", project / "workspace"]
+    run = shapehd_cli("reconstruct", *words, cwd=tmp_path, status=1)
+    assert run.stdout.split() == ["out/a.npz", "out/sub/a_rgb.npz"] and "bad.jpg" in run.stderr
+    for name, given in zip(run.stdout.split(), (None, mask), strict=True):
+        assert (
+            np.load(tmp_path / name)["occupancy"] == model.reconstruct(view.rgb, given).occupancy
+        ).all()
+
+
 def test_a_mask_or_transparency_picks_the_object_out_of_any_scene(model, view):
     scene = np.random.default_rng(0).integers(256, size=(400, 700, 3), dtype=np.uint8)
     mask = np.pad(view.silhouette, ((100, 44), (400, 44)))
@@ -73,6 +101,7 @@ def test_a_depth_map_is_the_same_in_any_unit_kind_or_file(model, view, tmp_path)
         (lambda m, v: m.reconstruct(v.rgb.transpose(2, 0, 1)), r"\(3, 256, 256\)"),
         (lambda m, v: m.reconstruct(v.rgb, v.silhouette[:100]), "256 x 100"),
         (lambda m, v: m.reconstruct(v.rgb, 0 * v.rgb), "mask is empty"),
+        (lambda m, v: m.reconstruct(v.rgb, box=(90, 90, 40, 40)), "left, top, right"),
         (lambda m, v: m.complete(np.ones((2, 99_999))), "limit of 16384"),
         (lambda m, v: m.complete(0 * v.ray_depth), "no object"),
         (lambda m, v: m.complete(v.rgb), "one number a pixel"),

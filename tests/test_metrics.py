@@ -5,8 +5,9 @@ import scipy.io
 import trimesh
 
 from shapehd.evaluation.baselines import mean_shape
-from shapehd.evaluation.metrics import THRESHOLDS, align, chamfer, iou_sweep, surface_points
+from shapehd.evaluation.metrics import THRESHOLDS, align, iou_sweep
 from shapehd.evaluation.scoring import cut_sweeps
+from shapehd.voxelize.clouds import chamfer, surface_points
 
 
 def block(*sides):

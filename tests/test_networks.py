@@ -1,15 +1,32 @@
-import itertools
-
+import learning
+import plain
 import pytest
 import torch
+from safetensors.torch import save_file
 from torch.nn import functional
 
-from shapehd.config import PRESETS, make_config
-from shapehd.models import device
-from shapehd.models.losses import balanced_gradient, gradient_penalty, sketch_losses, voxel_loss
-from shapehd.models.networks import Critic, GridDecoder, ResNet, ShapeNet, SketchNet
+from shapehd import ShapeHDError
+from shapehd.config import PRESETS, STAGES, make_config
+from shapehd.models import device, losses
+from shapehd.models.critic import Critic
+from shapehd.models.encoder import ResNet, load_imagenet
+from shapehd.models.layers import from_cells, frozen, to_cells
+from shapehd.models.losses import gradient_penalty, naturalness_weight, voxel_loss
+from shapehd.models.networks import GridDecoder, ShapeNet, SketchNet
 from shapehd.models.optimizers import orthogonalise
 
+NARROW = {
+    "imagenet": "",
+    "network": {
+        "image_size": 64,
+        "encoder_width": 8,
+        "code_size": 8,
+        "decoder_widths": [8, 4, 4, 4, 2],
+        "critic_widths": [2, 4, 4, 4, 8],
+    },
+    "finetune": {"alpha": 30},
+}
+"""The paper's networks, with fewer channels."""
 DEMO = make_config({"preset": "demo"}).network
 
 
@@ -17,6 +34,7 @@ DEMO = make_config({"preset": "demo"}).network
 def exact(monkeypatch):
     torch.manual_seed(0)
     monkeypatch.setattr(device, "has_bfloat16", lambda _: False)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
 
 
 @pytest.mark.parametrize("preset", PRESETS)
@@ -39,13 +57,95 @@ def test_the_paper_preset_has_the_published_sizes():
     assert weights(GridDecoder(config)) == pytest.approx(17.7e6, abs=0.05e6)
 
 
-def test_the_last_layer_is_a_transposed_convolution():
-    layer, features = GridDecoder(DEMO).layers[-1], torch.randn(2, DEMO.decoder_widths[-1], 5, 5, 5)
-    kernel = torch.empty(len(features[0]), 1, 4, 4, 4)
-    for block, (x, y, z) in enumerate(itertools.product(range(2), repeat=3)):
-        kernel[:, 0, x::2, y::2, z::2] = layer.conv.weight[block].flip(1, 2, 3)
-    plain = functional.conv_transpose3d(features, kernel, stride=2, padding=1)[:, 0]
-    torch.testing.assert_close(layer(features), plain)
+def test_the_layers_to_and_from_cells_are_plain_convolutions():
+    features, cells = torch.randn(2, 3, 5, 5, 5, requires_grad=True), torch.randn(2, 10, 10, 10)
+    kernel, bias = torch.randn(3, 1, 4, 4, 4, requires_grad=True), torch.randn(3)
+    for ours, theirs, inputs in (
+        (
+            to_cells(features, kernel),
+            functional.conv_transpose3d(features, kernel, None, 2, 1)[:, 0],
+            (features, kernel),
+        ),
+        (
+            from_cells(cells, kernel, bias),
+            functional.conv3d(cells[:, None], kernel, bias, 2, 1),
+            kernel,
+        ),
+    ):
+        torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
+        push = torch.randn_like(ours)
+        gradients = (torch.autograd.grad(output, inputs, push) for output in (ours, theirs))
+        torch.testing.assert_close(*gradients, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("name", STAGES)
+def test_a_step_has_the_loss_and_gradients_of_plain_torch(name, monkeypatch):
+    # With channels last, torch's norm sums a million numbers in turn, and is off by a hundredth.
+    norm = functional.batch_norm
+    monkeypatch.setattr(functional, "batch_norm", lambda x, *rest: norm(x.contiguous(), *rest))
+    # With so small a step, the generator faces the same critic on both sides.
+    config = make_config(NARROW | {"prior": {"learning_rate": 1e-9, "batch": 2}})
+    stage, plain_step, twins = learning.both_stages(name, config)
+    batch = learning.random_batch(name, config)
+    torch.manual_seed(1)
+    loss = stage.step(batch)["loss"]
+    torch.manual_seed(1)
+    assert loss.item() == pytest.approx(plain_step(*batch[:3]).item(), rel=1e-4)
+    for title, (ours, _) in stage.learners.items():
+        for network in (ours, twins[title]):
+            for weights in network.parameters():
+                weights.data = weights.grad
+        expected = twins[title].state_dict()
+        for key, gradient in zip(expected, plain.in_plain_order(ours), strict=True):
+            error = (gradient - expected[key]).float().norm()
+            assert error <= 0.005 * expected[key].float().norm() + 1e-12, (title, key)
+
+
+@pytest.mark.parametrize(("bfloat16", "tolerance"), [(False, 1e-4), (True, 0.03)])
+def test_frozen_networks_predict_what_plain_ones_do(monkeypatch, bfloat16, tolerance):
+    config = make_config(NARROW).network
+    ours = {"sketch_net": SketchNet(config), "shape_net": ShapeNet(config)}
+    for _ in range(30):  # This gives the norms statistics of their own to fold.
+        with torch.no_grad():
+            ours["shape_net"](ours["sketch_net"].sketch(torch.randn(2, 3, 64, 64)))
+    image = torch.randn(1, 3, 64, 64)
+    expected = plain.occupancy(*(plain.twin(*pair, config).eval() for pair in ours.items()), image)
+    monkeypatch.setattr(device, "has_bfloat16", lambda _: bfloat16)
+    sketch_net, shape_net = map(frozen, ours.values())
+    found = shape_net(sketch_net.sketch(image.to(device.best_device()))).sigmoid().cpu()
+    assert (found - expected).norm() < tolerance * (expected - expected.mean()).norm()
+
+
+def test_marrnets_decoder_has_5x5_convolutions_and_then_1x1():
+    config = make_config({"network": {"sketch_decoder": "marrnet"}}).network
+    network = SketchNet(config)
+    kernels = [w.shape[-1] for w in network.decoder.parameters() if w.ndim == 4]
+    assert kernels == [5] * 5 + [1] * 4
+    assert network(torch.rand(1, 3, 64, 64)).shape == (1, 5, 64, 64)
+
+
+def test_imagenet_weights_see_what_they_saw_in_imagenets_own_normalisation(tmp_path):
+    config, tensors = make_config({}).network, {}
+    original = plain.resnet(3, 64).eval()
+    for key, value in original.state_dict().items():
+        first, *middle, last = key.split(".")
+        name = {"body.0": "conv1", "body.1": "bn1", "body.3": "conv2", "body.4": "bn2"}.get(
+            ".".join(middle), ".".join(["downsample", *middle[1:]])
+        )
+        block = f"layer{int(first) // 2 - 1}.{int(first) % 2}.{name}"
+        tensors[f"{block if middle else ('conv1', 'bn1')[int(first)]}.{last}"] = value
+    save_file(tensors, tmp_path / "model.safetensors")
+
+    load_imagenet(encoder := ResNet(3, config).eval(), str(tmp_path))
+    photo = torch.rand(1, 3, 64, 64)
+    mean, spread = torch.tensor([(0.485, 0.456, 0.406), (0.229, 0.224, 0.225)])[..., None, None]
+    ours, theirs = encoder(2 * photo - 1)[0], original[:3]((photo - mean) / spread)
+    torch.testing.assert_close(ours[..., 2:-2, 2:-2], theirs[..., 2:-2, 2:-2], atol=1e-4, rtol=0)
+    torch.testing.assert_close(torch.nn.Sequential(*encoder.layers)(ours), original[4:](ours))
+
+    load_imagenet(ResNet(4, config), str(tmp_path / "model.safetensors"))
+    with pytest.raises(ShapeHDError, match="holds no ResNet-18"):
+        load_imagenet(encoder, __file__)
 
 
 def test_training_sees_the_very_logits_that_inference_gives():
@@ -57,25 +157,26 @@ def test_a_linear_critics_penalty_is_the_square_of_its_slope_less_one():
     slope = torch.zeros(4, 4, 4)
     slope[0, 0, 0], slope[1, 2, 3] = 3, 4
     slope.requires_grad_()
-    penalty = gradient_penalty(lambda x: (x * slope).sum((1, 2, 3)), *torch.rand(2, 5, 4, 4, 4))
+    penalty = gradient_penalty(slope.expand(5, -1, -1, -1))
     assert penalty.item() == pytest.approx((5 - 1) ** 2)
     penalty.backward()
     assert slope.grad[1, 2, 3].item() == pytest.approx(2 * (5 - 1) * 4 / 5)
 
 
 def test_alpha_sets_the_size_of_the_critics_gradient():
-    logits = torch.ones(2, requires_grad=True)
-    gradient, alpha = balanced_gradient(logits, 3 * logits[0], -600 * logits[1], share=0.5)
-    assert gradient.tolist() == pytest.approx([3, -1.5])
-    assert alpha.item() == pytest.approx(1.5 / 600)
+    gradients = torch.tensor([3.0, 0]), torch.tensor([0, -600.0])
+    for settings, alpha in (({"naturalness_share": 0.5}, 1.5 / 600), ({"alpha": 7}, 7)):
+        config = make_config({"finetune": settings}).finetune
+        assert naturalness_weight(*gradients, config).item() == pytest.approx(alpha)
 
 
 def test_depth_and_normals_count_on_the_object_alone():
     truth = torch.zeros(1, 5, 2, 2)
     truth[0, :, 0, 0] = torch.tensor([1, 0, 0, -1, 1])
-    losses = sketch_losses(torch.full((1, 4, 2, 2), 3.0), torch.zeros(1, 1, 2, 2), truth)
-    expected = {"depth": 4, "normal": 9 + 9 + 16, "silhouette": 0.693147}
-    assert {name: loss.item() for name, loss in losses.items()} == pytest.approx(expected)
+    maps = torch.tensor([3.0, 3, 3, 3, 0]).view(1, 5, 1, 1).expand_as(truth)
+    expected = {"loss": 38 + 4 * 0.693147, "depth": 4, "normal": 9 + 9 + 16, "silhouette": 0.693147}
+    found = losses.masked_losses(maps, truth)
+    assert {name: loss.item() for name, loss in found.items()} == pytest.approx(expected)
 
 
 def test_balance_weights_each_shape_by_its_volume():

@@ -1,0 +1,116 @@
+"""Picking an object out of a depth map of a whole scene. Depth is 0 where there is no reading."""
+
+import numpy as np
+from jaxtyping import Bool, Float
+from scipy import ndimage
+
+from shapehd.errors import ShapeHDError
+from shapehd.images import border
+from shapehd.voxelize.surface import bounds
+
+Depth = Float[np.ndarray, "h w"]
+Mask = Bool[np.ndarray, "h w"]
+
+_ON_A_PLANE = 0.025
+_JUMP = 0.05
+"""Both are in widths of the object."""
+_EDGE = 0.015
+"""How far a mask may be off, in widths of the object."""
+
+
+def _is_scene(depth: Depth) -> bool:
+    """Say whether readings run out to the edges, allowing for a scanner's blind margin."""
+    top, left = (side // 12 for side in depth.shape)
+    inner = depth[top : len(depth) - top, left : depth.shape[1] - left]
+    return bool(np.mean(border(inner) > 0) > 0.5 and np.mean(border(depth) > 0) > 0.2)
+
+
+def object_in(z_depth: Depth, mask: Mask | None, box: Mask | None, focal_px: float) -> Depth:
+    """Return the readings of the object alone."""
+    if mask is not None and box is not None:
+        mask = mask & box
+    if (region := box if mask is None else mask) is None:
+        if _is_scene(z_depth):
+            raise ShapeHDError("the depth map shows a whole scene: give a mask or a box")
+    elif _is_scene(z_depth) and region.any():
+        z_depth = (_within_box if mask is None else _within_mask)(z_depth, region, focal_px)
+    else:
+        z_depth = z_depth * region
+    if not z_depth.any():
+        raise ShapeHDError("no object was found: the depth map has no positive reading of one")
+    return z_depth
+
+
+def _within_mask(z_depth: Depth, mask: Mask, focal_px: float) -> Depth:
+    """Keep what a mask covers. Holes, and scenery in its edge, get the nearest reading."""
+    side = max(extent.stop - extent.start for extent in bounds(mask))
+    edge = max(round(_EDGE * side), 1)
+    near = bounds(mask, margin=edge)
+    depth, inside, kept = z_depth[near], mask[near], np.zeros_like(z_depth)
+    if not (known := inside & (depth > 0)).any():
+        return kept
+    jump = _JUMP * np.median(depth[known]) * side / focal_px
+    core = known & ndimage.binary_erosion(inside, iterations=edge)
+    if core.any() and not inside.all():
+        continues = np.abs(depth - _nearest(depth, ~inside)) < jump / 2
+        known &= core | ~continues | (depth < _nearest(depth, core) + 2 * jump)
+    kept[near] = _nearest(depth, known) * inside
+    return kept
+
+
+def _within_box(z_depth: Depth, box: Mask, focal_px: float) -> Depth:
+    """Keep the thing in the middle of a box, without its floor, walls, or neighbours."""
+    side = max(extent.stop - extent.start for extent in bounds(box))
+    near = bounds(box, margin=side // 4)
+    depth, inside, kept = z_depth[near].copy(), box[near], np.zeros_like(z_depth)
+    if not depth[inside].any():
+        return kept
+    width = np.median(depth[inside & (depth > 0)]) * side / focal_px
+    rows, columns = np.mgrid[near]
+    rays = [columns - z_depth.shape[1] / 2, rows - len(z_depth) / 2, np.full(rows.shape, focal_px)]
+    points = np.stack(rays, axis=-1).astype(np.float32) * (depth / focal_px)[..., None]
+    depth[_on_planes(points, inside, _ON_A_PLANE * width)] = 0
+
+    # Pieces are told apart by leaving out the far side of every jump in depth.
+    nearest = ndimage.minimum_filter(np.where(depth > 0, depth, np.inf), 3)
+    pieces, count = ndimage.label((depth > 0) & (depth - nearest < _JUMP * width))
+    if not count:
+        return kept
+    sizes, boxed, central = (
+        np.bincount(pieces.ravel(), weights.ravel())[1:]
+        for weights in (
+            np.ones_like(depth),
+            inside,
+            ndimage.distance_transform_cdt(np.pad(inside, 1))[1:-1, 1:-1],
+        )
+    )
+    main = (central * (boxed / sizes) ** 2).argmax()
+    middles = np.bincount(pieces.ravel(), depth.ravel())[1:] / sizes
+    belongs = (boxed > 0.9 * sizes) & (np.abs(middles - middles[main]) < 0.6 * width)
+    belongs[main] = True
+    kept[near] = depth * (np.r_[False, belongs][pieces] & inside)
+    return kept
+
+
+def _on_planes(points: Float[np.ndarray, "h w 3"], inside: Mask, tolerance: float) -> Mask:
+    """Find the planes around the box that hide next to nothing in it, by RANSAC."""
+    random, read = np.random.default_rng(0), points[..., 2] > 0
+    around = random.permutation(points[read & ~inside])[:4000]
+    found, least = np.zeros_like(inside), max(len(around) // 10, 30)
+    while len(around) >= least:
+        # The plane n . p = 1 has its normal n pointing away from the camera.
+        tries = np.linalg.pinv(around[random.integers(len(around), size=(300, 3))]).sum(axis=2)
+        near = np.abs(around @ tries.T - 1) < tolerance * np.linalg.norm(tries, axis=1)
+        if (on := near[:, near.sum(axis=0).argmax()]).sum() < least:
+            break
+        normal = np.linalg.lstsq(around[on], np.ones(on.sum()))[0]
+        beyond = (points @ normal - 1) / np.linalg.norm(normal)
+        if np.mean(beyond[read & inside] > 2 * tolerance) < 0.05:
+            found |= beyond > -tolerance
+        around = around[~on]
+    return found
+
+
+def _nearest(depth: Depth, known: Mask) -> Depth:
+    where = ndimage.distance_transform_edt(~known, return_distances=False, return_indices=True)
+    return depth[tuple(where)]

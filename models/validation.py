@@ -1,0 +1,85 @@
+"""What is measured and chosen on the validation shapes during training."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float
+from scipy import ndimage
+
+from shapehd.camera import world_to_viewer
+from shapehd.config import NetworkConfig
+from shapehd.dataset import Dataset
+from shapehd.models.critic import Critic
+from shapehd.models.device import best_device
+from shapehd.models.model import Model
+from shapehd.seeds import random_for
+from shapehd.view import View
+from shapehd.voxelize.clouds import chamfer, surface_points
+from shapehd.voxelize.turn import turned
+
+_LEVELS = np.arange(10, 61, 5) / 100
+_LEVEL_VIEWS = 48
+_RANKED_SHAPES = 16
+
+Grid = Bool[np.ndarray, "128 128 128"]
+
+
+def _sample(
+    data: Dataset, count: int, most_views: int | None = None
+) -> Iterator[tuple[View, Grid]]:
+    examples = data.examples("val", most_views)
+    for example in examples.sample(min(len(examples), count), random_state=0).itertuples():
+        yield data.view(example.shape_id, example.view), data.occupancy(example.shape_id)
+
+
+def best_level(model: Model, data: Dataset) -> float:
+    """Return the occupancy at which surfaces give the best plain 128^3 IoU, from images."""
+    total = np.zeros(len(_LEVELS))
+    for view, truth in _sample(data, _LEVEL_VIEWS):
+        occupancy = model.predict(view, "image").occupancy
+        inside = occupancy[truth]
+        both = (inside[:, None] > _LEVELS).sum(axis=0)
+        predicted = (occupancy[occupancy > _LEVELS[0], None] > _LEVELS).sum(axis=0)
+        total += both / (predicted + len(inside) - both)
+    return float(_LEVELS[total.argmax()])
+
+
+def mean_chamfer(model: Model, data: Dataset, views: int) -> float:
+    """Return the Chamfer distance over all the model's inputs, on the same views every time."""
+    distances = []
+    for number, (view, truth) in enumerate(_sample(data, views)):
+        points = surface_points(truth, random_for("truth", number))
+        for source in model.inputs:
+            occupancy = model.predict(view, source).occupancy
+            distances.append(chamfer(surface_points(occupancy, random_for(source, number)), points))
+    return float(np.mean(distances))
+
+
+@torch.no_grad()
+def critic_ranks(critic: Critic, data: Dataset, network: NetworkConfig) -> dict[str, float]:
+    """Return how often the critic scores a true shape above a blurred and a damaged copy of it."""
+    wins, stride = [], network.stride
+    for number, (view, truth) in enumerate(_sample(data, _RANKED_SHAPES, most_views=1)):
+        if network.frame == "viewer":
+            truth = turned(truth, world_to_viewer(view.world_to_camera))
+        grids = np.stack([truth, _blurred(truth), _damaged(truth, random_for("damage", number))])
+        cells = torch.from_numpy(grids[:, ::stride, ::stride, ::stride]).to(best_device())
+        true, *others = critic(cells).tolist()
+        wins.append([true > other for other in others])
+    return dict(
+        zip(("above_blurred", "above_damaged"), np.mean(wins, axis=0).tolist(), strict=True)
+    )
+
+
+def _blurred(grid: Grid) -> Float[np.ndarray, "128 128 128"]:
+    return ndimage.uniform_filter(grid.astype(np.float32), 7)
+
+
+def _damaged(grid: Grid, random: np.random.Generator) -> Grid:
+    """Knock out four cubes, 16 cells wide, around random cells of the shape."""
+    damaged = grid.copy()
+    for cell in random.choice(np.flatnonzero(grid), 4):
+        middle = np.unravel_index(cell, grid.shape)
+        damaged[tuple(slice(max(at - 8, 0), at + 8) for at in middle)] = False
+    return damaged

@@ -1,0 +1,23 @@
+"""Turning a grid about its centre."""
+
+import numpy as np
+from jaxtyping import Float, Shaped
+from scipy import ndimage
+
+from shapehd.frames import GRID_SIZE
+
+
+def turned(
+    grid: Shaped[np.ndarray, "128 128 128"],
+    rotation: Float[np.ndarray, "3 3"],
+    first: tuple[int, int, int] = (0, 0, 0),
+    stride: int = 1,
+) -> Shaped[np.ndarray, "x y z"]:
+    """Return every `stride`-th cell, from `first`, of the grid with each point p at `rotation @ p`.
+
+    Each takes the nearest cell's value, so thin parts keep their volume and their certainty.
+    """
+    centre = np.full(3, (GRID_SIZE - 1) / 2)
+    offset = centre + rotation.T @ (first - centre)
+    shape = (GRID_SIZE // stride,) * 3
+    return ndimage.affine_transform(grid, stride * rotation.T, offset, shape, order=0)
