@@ -1,9 +1,9 @@
 """Training batches, read from the shards. A batch depends on the seed and its step alone."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -80,10 +80,10 @@ class Batches(torch.utils.data.Dataset[Batch]):
             # A mirrored view is a true view of the mirrored shape.
             example, mirror = int(order[place]), bool(mirrors[place])
             if slot < self.needs.images:
-                image = self._keep(self._input, "image", example, epoch % self.config.crops)
+                image = self._kept_input("image", example, epoch % self.config.crops)
                 images.append(image[..., ::-1] if mirror else image)
             if slot >= self.size - self.needs.sketches:
-                sketch = self._keep(self._input, "sketch", example, epoch % self.config.crops)
+                sketch = self._kept_input("sketch", example, epoch % self.config.crops)
                 sketches.append(mirrored(sketch) if mirror else sketch)
             if self.needs.grids:
                 grids.append(np.packbits(self._cells(example, epoch, mirror, (x, y, z)), axis=2))
@@ -116,7 +116,7 @@ class Batches(torch.utils.data.Dataset[Batch]):
         )
 
     def _cells(self, example: int, epoch: int, mirror: bool, phase: Phase) -> np.ndarray:
-        bits, stride = self._keep(self._bits, self.shape_ids[example]), self.network.stride
+        bits, stride = self.data.grid_bits(self.shape_ids[example]), self.network.stride
         if self.network.frame == "world":
             x, y, z = (slice(first, None, stride) for first in phase)
             return np.unpackbits(bits[:: -1 if mirror else 1][x, y], axis=2)[..., z]
@@ -128,14 +128,11 @@ class Batches(torch.utils.data.Dataset[Batch]):
         rotation[0] *= -1 if mirror else 1
         return turned(np.unpackbits(bits, axis=2), rotation, phase, stride)
 
-    def _bits(self, shape_id: str) -> np.ndarray:
-        return np.packbits(self.data.occupancy(shape_id), axis=2)
-
-    def _keep(self, make: Callable[..., np.ndarray], *key: Hashable) -> np.ndarray:
-        """Return `make(*key)`. Passes are shuffled, so there is no gain in evicting anything."""
+    def _kept_input(self, *key: Any) -> np.ndarray:
+        """Passes are shuffled, so there is no gain in evicting anything."""
         if key in self._kept:
             return self._kept[key]
-        array = make(*key)
+        array = self._input(*key)
         if self._room > 0:
             self._kept[key] = array
             self._room -= (

@@ -2,21 +2,20 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import torch
 from torch import nn
-from torch.utils.data import DataLoader
 
 from shapehd.config import StageConfig
 from shapehd.errors import ShapeHDError
 from shapehd.files import remove_partial_files
-from shapehd.machine import cores
 from shapehd.models import team
-from shapehd.models.batches import Batch, Batches
+from shapehd.models.batches import Batches
 from shapehd.models.checkpoints import load_progress, read_notes, save_networks, save_progress
 from shapehd.models.device import best_device, repeating_steps
+from shapehd.models.loader import load
 from shapehd.models.stages import Stage
 from shapehd.progress import progress_bar, say
 from shapehd.seeds import seed_for
@@ -55,7 +54,7 @@ def fit(
             log(step, figures := validate())
             _keep_if_best(folder / _BEST, networks, step, figures.get(RANKED_BY))
 
-    def stop_unless_finite(values: Iterator[float], step: int) -> None:
+    def stop_unless_finite(values: Iterable[float], step: int) -> None:
         if not all(map(math.isfinite, values)):
             kept = (
                 f"; its last good checkpoint is {folder / PROGRESS}" * (folder / PROGRESS).exists()
@@ -68,7 +67,7 @@ def fit(
         check(0)
     recent, waited, logged, saved = [], 0.0, time.monotonic(), time.monotonic()
     with progress_bar(name, config.steps, "steps", start, shown=team.leads()) as bar:
-        for step, (batch, seconds) in enumerate(_timed(batches, start, device), start + 1):
+        for step, (batch, seconds) in enumerate(load(batches, start, device), start + 1):
             torch.manual_seed(seed_for(batches.seed, step, team.rank()))
             for _, optimizer in stage.learners.values():
                 optimizer.param_groups[0]["lr"] = learning_rate(step, config)
@@ -78,7 +77,7 @@ def fit(
 
             if step % log_every == 0 or step == config.steps:
                 values = team.mean(torch.stack(recent).mean(dim=0)).tolist()
-                stop_unless_finite(iter(values), step)
+                stop_unless_finite(values, step)
                 share = waited / (time.monotonic() - logged)
                 log(step, dict(zip(figures, values, strict=True)) | {"waiting": share})
                 bar.set_postfix_str(f"loss {values[0]:.4f}", refresh=False)
@@ -95,22 +94,6 @@ def fit(
             bar.update()
     if team.leads():
         _finish(folder, networks, batches)
-
-
-def _timed(batches: Batches, start: int, device: torch.device) -> Iterator[tuple[Batch, float]]:
-    """Yield each batch, and the seconds that it kept the trainer waiting."""
-    on_gpu = device.type == "cuda"
-    loader = DataLoader(
-        batches,
-        batch_size=None,
-        sampler=range(start, batches.config.steps),
-        num_workers=max(min(cores() // torch.cuda.device_count() - 2, 14), 1) if on_gpu else 0,
-        pin_memory=on_gpu,
-    )
-    asked = time.monotonic()
-    for batch in loader:
-        yield batch, time.monotonic() - asked
-        asked = time.monotonic()
 
 
 def _keep_if_best(
@@ -143,7 +126,7 @@ def estimate_seconds(stage: Stage, batches: Batches) -> float:
         stage.step(batches.unpack(batch, device))["loss"].item()
         loading.append(loaded - start)
         stepping.append(time.perf_counter() - loaded)
-    # A GPU's batches are loaded while it works, and kept ones are loaded once.
+    # Only on the CPU does loading take time from the steps. Kept examples are loaded once.
     loads = 0 if device.type == "cuda" else min(config.steps, batches.distinct / config.batch)
     return config.steps * min(stepping) + loads * min(loading)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool
+from jaxtyping import Bool, UInt8
 
 from shapehd.errors import ShapeHDError
 from shapehd.files import read_manifest
@@ -66,10 +66,15 @@ class Dataset:
         return _open_shard(self.folder, shard).view(row + view)
 
     def occupancy(self, shape_id: str) -> Bool[np.ndarray, "128 128 128"]:
+        bits = self.grid_bits(shape_id)
+        return np.unpackbits(bits).view(bool).reshape(*bits.shape[:2], -1)
+
+    def grid_bits(self, shape_id: str) -> UInt8[np.ndarray, "128 128 16"]:
+        """Return the occupancy as it is stored: packed along z by `np.packbits`."""
         shard, row = self._place(shape_id, "grid_shard", "grid_row")
         if not shard:
             raise ShapeHDError(f"{shape_id} has no grid: run `shapehd voxelize`")
-        return _open_shard(self.folder, shard).occupancy(row)
+        return _open_shard(self.folder, shard).grid_bits(row)
 
     def examples(self, split: str, most_views: int | None = None) -> pd.DataFrame:
         """Return the views of a split, with their `category`, for training or scoring."""

@@ -14,7 +14,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 import pyarrow as pa
 import zstandard
-from jaxtyping import Bool
+from jaxtyping import Bool, UInt8
 from pydantic_core import to_json
 
 from shapehd.errors import ShapeHDError
@@ -162,9 +162,9 @@ class Shard:
             np.frombuffer(pose, "<f8").reshape(4, 4).copy(),
         )
 
-    def occupancy(self, row: int) -> Bool[np.ndarray, "128 128 128"]:
+    def grid_bits(self, row: int) -> UInt8[np.ndarray, "128 128 16"]:
         bits = np.frombuffer(zstandard.decompress(self._payload("grids", row)[0]), np.uint8)
-        return np.unpackbits(bits).view(bool).reshape((GRID_SIZE,) * 3)
+        return bits.reshape(GRID_SIZE, GRID_SIZE, -1)
 
     def _payload(self, part: Part, row: int) -> list[bytes]:
         payload = [self.table[column][row].as_py() for column in _PAYLOAD[part]]

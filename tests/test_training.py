@@ -105,6 +105,13 @@ def test_a_stage_names_the_command_that_makes_its_input(training):
         run(training(), ["shape"])
 
 
+def test_a_damaged_shard_is_named_in_one_line(bare):
+    for shard in bare.dataset.glob("grids/*"):
+        shard.write_bytes(b"")
+    with pytest.raises(ShapeHDError, match=r"^\S+ is missing or damaged.*again$"):
+        Training(bare, bare.config(), shapehd.open_dataset(bare.root)).train("prior")
+
+
 def test_a_loss_that_is_not_finite_stops_the_run(training):
     doomed = training({"sketch": {"learning_rate": 1e30}})
     with pytest.raises(ShapeHDError, match="not finite"):
