@@ -24,6 +24,9 @@ DepthKind = Literal["z", "ray"]
 MARGIN = 1.15
 RELIEF_GAIN = 4.0
 """Brings relief to about the size of a normal's parts."""
+_TERRACED = 0.2
+"""The share of neighbours with the very same depth."""
+_SMOOTHINGS = 8
 
 
 @dataclass(frozen=True)
@@ -97,6 +100,8 @@ def depth_input(
     right = ((np.r_[columns] + 0.5 - width / 2) / focal_px).astype(np.float32)
     down = ((np.r_[rows] + 0.5 - height / 2) / focal_px).astype(np.float32)[:, None]
     z_depth = depth[rows, columns].astype(np.float32)
+    if normal is None:
+        z_depth = _without_terraces(z_depth)
     if kind == "ray":
         z_depth /= np.sqrt(1 + right**2 + down**2)
     seen = z_depth > 0
@@ -113,6 +118,22 @@ def depth_input(
     box[4] = seen
     maps = torch.from_numpy(sketch)[None]
     return functional.interpolate(maps, (size, size), mode="bilinear", antialias=True)[0]
+
+
+def _without_terraces(depth: Float[np.ndarray, "h w"]) -> Float[np.ndarray, "h w"]:
+    """Smooth depth that comes in coarse steps, whose treads would all seem to face the camera."""
+    rises = np.abs(np.diff(depth, axis=0))[(depth[1:] > 0) & (depth[:-1] > 0)]
+    if not rises.any() or np.mean(rises == 0) < _TERRACED:
+        return depth
+    # A true edge between two flat faces is no step of the scanner's.
+    reach = min(2.5 * np.median(rises[rises > 0]), 0.02 * depth.max())
+    for _ in range(_SMOOTHINGS):
+        for lines in (depth, depth.T):
+            flow = np.diff(lines, axis=0)
+            flow *= 0.3 * ((np.abs(flow) < reach) & (lines[1:] > 0) & (lines[:-1] > 0))
+            lines[:-1] += flow
+            lines[1:] -= flow
+    return depth
 
 
 def _normals(

@@ -87,8 +87,15 @@ def _within_box(z_depth: Depth, box: Mask, focal_px: float) -> Depth:
     main = (central * (boxed / sizes) ** 2).argmax()
     middles = np.bincount(pieces.ravel(), depth.ravel())[1:] / sizes
     belongs = (boxed > 0.9 * sizes) & (np.abs(middles - middles[main]) < 0.6 * width)
+    belongs &= sizes > 0.005 * sizes[main]
     belongs[main] = True
-    kept[near] = depth * (np.r_[False, belongs][pieces] & inside)
+    chosen = depth * np.r_[False, belongs][pieces]
+    # What was left out comes back where the object is in front of itself.
+    kept[near] = (
+        depth
+        * ((np.abs(ndimage.maximum_filter(chosen, 3) - depth) < _JUMP * width) | (chosen > 0))
+        * inside
+    )
     return kept
 
 

@@ -29,6 +29,12 @@ def test_normals_from_depth_are_the_planes_own_right_up_to_its_edge():
     np.testing.assert_allclose(normals, [(0.48, -0.6, -0.64)] * seen.sum(), atol=0.01)
 
 
+def test_depth_in_coarse_steps_keeps_its_slope():
+    sketch = sketch_of(np.round(tilted_plane()[1] / 0.015) * 0.015)
+    normals = sketch[1:4, 16:48, 24:40].reshape(3, -1).T
+    assert np.abs(normals - (0.48, -0.6, -0.64)).mean() < 0.05
+
+
 def test_normals_do_not_bend_at_a_step_in_depth():
     z_depth = np.full((64, 64), 2.0)
     z_depth[:, 30:] = 3
