@@ -23,7 +23,7 @@ from shapehd.models.layers import frozen
 from shapehd.models.networks import ShapeNet, SketchNet
 from shapehd.models.pose import find_pose
 from shapehd.models.preprocess import Crop, DepthKind, depth_input, image_input
-from shapehd.models.refine import Reprojection, refined
+from shapehd.models.refine import Reprojection, polished, refined
 from shapehd.models.shape import Shape
 from shapehd.view import View
 from shapehd.voxelize.turn import turned
@@ -47,6 +47,8 @@ class Model:
     network: NetworkConfig
     level: float = 0.5
     """The occupancy at which surfaces are drawn, chosen on validation shapes."""
+    least_certainty: float = 0
+    """A photo whose silhouette is less certain than this shows no object. Likewise chosen."""
     origin: dict[str, str] = field(default_factory=dict)
     """Its `id`, `dataset` and `preset`, and whether it was `trained_on` samples or meshes."""
 
@@ -79,7 +81,10 @@ class Model:
             rgb = np.where(region[..., None], rgb, np.uint8(255))
         picture, sketch = self._look(rgb, region)
         is_blank = (picture.amax(dim=(1, 2)) - picture.amin(dim=(1, 2))).max() < 0.03
-        if is_blank or not (sketch is None or shows_an_object(sketch[4])):
+        is_sought = region is None
+        if is_blank or (
+            is_sought and sketch is not None and certainty(sketch) < self.least_certainty
+        ):
             raise ShapeHDError("no object was found in the image: give a mask or a box")
         return self._shape(picture, sketch, rgb, refine)
 
@@ -172,6 +177,7 @@ class Model:
             raise ShapeHDError("this model is direct: it has no sketch to refine against")
         solid = shape.occupancy >= shape.surface_level
         pose = find_pose(solid, sketch, turning=self.network.frame == "world")
+        pose = polished(pose, torch.from_numpy(shape.occupancy), sketch.cpu())
         return decode(refined(self._shape_net.decoder, code, Reprojection(sketch, pose)))
 
     def save(self, folder: Path) -> None:
@@ -179,6 +185,7 @@ class Model:
         manifest = {
             "network": self.network.model_dump(),
             "level": self.level,
+            "least_certainty": self.least_certainty,
             "origin": self.origin,
         }
         write_json(folder / _MANIFEST, {"format_version": FORMAT_VERSION, **manifest})
@@ -196,16 +203,18 @@ class Model:
         with torch.device("meta"):  # Random weights take longer to draw than true ones to read.
             networks = None if network.direct else SketchNet(network), ShapeNet(network)
         load_networks(folder / _WEIGHTS, _by_name(*networks), assign=True)
-        return cls(*networks, network, manifest["level"], manifest["origin"])
+        return cls(
+            *networks, network, *(manifest[key] for key in ("level", "least_certainty", "origin"))
+        )
 
 
 def _by_name(sketch_net: SketchNet | None, shape_net: ShapeNet) -> dict[str, torch.nn.Module]:
     return {"shape_net": shape_net, **({"sketch_net": sketch_net} if sketch_net else {})}
 
 
-def shows_an_object(silhouette: Float[Tensor, "s s"]) -> bool:
-    """A crop that is drawn around an object has a good share of pixels that are surely on it."""
-    return bool((silhouette > 0.5).float().mean() > 0.005)
+def certainty(sketch: Float[Tensor | np.ndarray, "5 s s"]) -> float:
+    """Return the share of what may be the object that surely is. On scenery, little is sure."""
+    return float((sketch[4] > 0.9).sum()) / max(float((sketch[4] > 0.1).sum()), 1)
 
 
 def main_object(silhouette: Float[np.ndarray, "s s"]) -> Bool[np.ndarray, "s s"]:

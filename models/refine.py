@@ -4,13 +4,16 @@ The paper tunes the encoder on the image. All that this can change is the image'
 is tuned directly, and no weight is touched.
 """
 
+import numpy as np
 import torch
 from jaxtyping import Float
+from scipy.optimize import minimize
 from torch import Tensor
 from torch.nn import functional
 
 from shapehd.camera import DISTANCE, world_to_camera
 from shapehd.frames import GRID_SIZE
+from shapehd.models.device import repeating_steps
 from shapehd.models.networks import GridDecoder
 from shapehd.models.pose import Pose
 from shapehd.models.preprocess import RELIEF_GAIN
@@ -20,12 +23,13 @@ STEPS = 40
 
 _RAYS = 64
 """Across the crop."""
+_POSE_TRIES = 120
 # These were chosen on validation shapes.
 _RATE = 0.02
 """For a code of size 1."""
-_FREE_WEIGHT = 0.3
+_FREE_WEIGHT = 0.6
 _NORMAL_WEIGHT = 0.25
-_PULL = 1.0
+_PULL = 2.5
 """Toward the first code, which knows more about the hidden side than the losses do."""
 
 
@@ -36,12 +40,12 @@ class Reprojection:
     perspective rays of any pose, a cell apart, which gives a volume that the paper's formulas fit.
     """
 
-    def __init__(self, sketch: Float[Tensor, "5 s s"], pose: Pose) -> None:
+    def __init__(self, sketch: Float[Tensor, "5 s s"], pose: Pose, count: int = _RAYS) -> None:
         # The middle of each patch, since a mean would put surfaces in the air at every edge.
-        maps = functional.interpolate(sketch[None], _RAYS, mode="bilinear")[0]
+        maps = functional.interpolate(sketch[None], count, mode="bilinear")[0]
         silhouette = maps[4]
         relief, *normal = maps[:4] / silhouette.clamp(min=1e-6)
-        across = pose.width * ((torch.arange(_RAYS).to(maps) + 0.5) / _RAYS - 0.5)
+        across = pose.width * ((torch.arange(count).to(maps) + 0.5) / count - 0.5)
         right, down = torch.meshgrid(pose.right + across, pose.down + across, indexing="xy")
         rays = torch.stack([right, down, torch.ones_like(right)], dim=-1)
 
@@ -50,23 +54,42 @@ class Reprojection:
         unsure = (silhouette < 0.7) | (layer > GRID_SIZE - 1)
         self.layer = layer.masked_fill(unsure, -1).masked_fill(silhouette < 0.1, GRID_SIZE)
         self.pixels = (~unsure).sum().clamp(min=1)
-        spacing = z_depth * pose.width / _RAYS * GRID_SIZE
+        spacing = z_depth * pose.width / count * GRID_SIZE
         along = (torch.stack(normal, dim=-1) * rays).sum(dim=-1)
         self.normal = torch.stack([normal[0] * spacing, normal[1] * spacing, along])
 
         camera = torch.from_numpy(world_to_camera(pose.azimuth, pose.elevation)).to(maps)
         layers = (torch.arange(GRID_SIZE).to(maps) + 0.5) / GRID_SIZE - 0.5 + DISTANCE
         points = (rays[:, :, None] * layers[:, None] - camera[:3, 3]) @ camera[:3, :3]
-        self.places = 2 * points.flip(-1)[None]
+        x, y, z = ((points + 0.5) * GRID_SIZE).long().clamp(0, GRID_SIZE - 1).unbind(dim=-1)
+        self.cells = (x * GRID_SIZE + y) * GRID_SIZE + z
+        self.in_grid = points.abs().amax(dim=-1) < 0.5
 
     def __call__(self, occupancy: Float[Tensor, "128 128 128"]) -> Tensor:
         """Return the weighted sum of the losses, for each pixel of the object."""
-        volume = functional.grid_sample(occupancy[None, None], self.places, align_corners=False)
-        depth = depth_loss(volume[0, 0], self.layer, _FREE_WEIGHT)
-        normal = normal_loss(volume[0, 0], self.layer, self.normal)
+        volume = (
+            occupancy.flatten().gather(0, self.cells.flatten()).view_as(self.cells) * self.in_grid
+        )
+        depth = depth_loss(volume, self.layer, _FREE_WEIGHT)
+        normal = normal_loss(volume, self.layer, self.normal)
         return (depth + _NORMAL_WEIGHT * normal) / self.pixels
 
 
+def polished(
+    pose: Pose, occupancy: Float[Tensor, "128 128 128"], sketch: Float[Tensor, "5 s s"]
+) -> Pose:
+    """Move a pose until the shape, as it stands, has the least loss. A few degrees matter."""
+    steps = np.array([5, 5, 0.03 * pose.width, 0.03 * pose.width, 0.06 * pose.width, 0.03])
+
+    def loss(move: np.ndarray) -> float:
+        return Reprojection(sketch, Pose(*(pose + move * steps)), _RAYS // 2)(occupancy).item()
+
+    options = {"initial_simplex": np.r_[np.zeros((1, 6)), np.eye(6)], "maxfev": _POSE_TRIES}
+    move = minimize(loss, np.zeros(6), method="Nelder-Mead", options=options).x
+    return Pose(*(pose + move * steps))
+
+
+@repeating_steps()
 @torch.enable_grad()
 def refined(
     decoder: GridDecoder, first: Float[Tensor, "1 code"], loss: Reprojection

@@ -27,7 +27,7 @@ from shapehd.models.encoder import load_imagenet
 from shapehd.models.loop import RANKED_BY, WEIGHTS, Figures, Log, estimate_seconds, fit
 from shapehd.models.model import Model, set_newest
 from shapehd.models.networks import GridDecoder, ShapeNet, SketchNet
-from shapehd.models.validation import best_level, critic_ranks, mean_chamfer
+from shapehd.models.validation import calibrate, critic_ranks, mean_chamfer
 from shapehd.progress import say
 from shapehd.seeds import fingerprint, seed_for
 from shapehd.workspace import Workspace
@@ -138,7 +138,7 @@ class Training:
         if Model.is_saved(exported := self.workspace.weights / self._model_id(name)):
             return Model.load(exported)
         model = Model(self._sketch_net(), self.network(name, "shape_net"), self.config.network)
-        model.level = best_level(model, self.data)
+        calibrate(model, self.data)
         model.origin = {
             "id": self._model_id(name),
             "dataset": self.data.id,

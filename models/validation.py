@@ -12,7 +12,7 @@ from shapehd.config import NetworkConfig
 from shapehd.dataset import Dataset
 from shapehd.models.critic import Critic
 from shapehd.models.device import best_device
-from shapehd.models.model import Model
+from shapehd.models.model import Model, certainty
 from shapehd.seeds import random_for
 from shapehd.view import View
 from shapehd.voxelize.clouds import chamfer, surface_points
@@ -20,6 +20,8 @@ from shapehd.voxelize.turn import turned
 
 _LEVELS = np.arange(10, 61, 5) / 100
 _LEVEL_VIEWS = 48
+_CERTAIN_ENOUGH = 0.05
+"""Photos are harder than renders, so even a very sure model asks for no more."""
 _RANKED_SHAPES = 16
 
 Grid = Bool[np.ndarray, "128 128 128"]
@@ -33,16 +35,18 @@ def _sample(
         yield data.view(example.shape_id, example.view), data.occupancy(example.shape_id)
 
 
-def best_level(model: Model, data: Dataset) -> float:
-    """Return the occupancy at which surfaces give the best plain 128^3 IoU, from images."""
-    total = np.zeros(len(_LEVELS))
+def calibrate(model: Model, data: Dataset) -> None:
+    """Set the `level` with the best plain 128^3 IoU from images, and the `least_certainty`."""
+    total, certainties = np.zeros(len(_LEVELS)), []
     for view, truth in _sample(data, _LEVEL_VIEWS):
-        occupancy = model.predict(view, "image").occupancy
+        occupancy = (shape := model.predict(view, "image")).occupancy
+        certainties.append(0 if shape.sketch is None else certainty(shape.sketch))
         inside = occupancy[truth]
         both = (inside[:, None] > _LEVELS).sum(axis=0)
         predicted = (occupancy[occupancy > _LEVELS[0], None] > _LEVELS).sum(axis=0)
         total += both / (predicted + len(inside) - both)
-    return float(_LEVELS[total.argmax()])
+    model.level = float(_LEVELS[total.argmax()])
+    model.least_certainty = min(float(np.quantile(certainties, 0.1)) / 4, _CERTAIN_ENOUGH)
 
 
 def mean_chamfer(model: Model, data: Dataset, views: int) -> float:

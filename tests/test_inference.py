@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 import trimesh
@@ -113,6 +115,14 @@ def test_a_depth_map_is_the_same_in_any_unit_kind_or_file(model, view, tmp_path)
 def test_bad_input_is_named(model, view, call, message):
     with pytest.raises(ShapeHDError, match=message):
         call(model, view)
+
+
+def test_a_photo_in_which_nothing_is_sure_is_refused_unless_a_box_says_where(model, view):
+    sky = np.linspace(90, 200, 300 * 3).reshape(300, 1, 3).repeat(400, axis=1).astype(np.uint8)
+    wary = dataclasses.replace(model, least_certainty=0.05)
+    with pytest.raises(ShapeHDError, match="no object"):
+        wary.reconstruct(sky)
+    assert wary.reconstruct(sky, box=(50, 50, 250, 250)).occupancy.any()
 
 
 def test_every_format_holds_the_same_shape(model, view, tmp_path):

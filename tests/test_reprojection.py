@@ -7,7 +7,7 @@ import torch
 from shapehd.camera import FOCAL_PX
 from shapehd.models.pose import Pose, find_pose
 from shapehd.models.preprocess import Crop, depth_input
-from shapehd.models.refine import Reprojection
+from shapehd.models.refine import Reprojection, polished
 from shapehd.models.reprojection import depth_loss, normal_loss
 
 
@@ -95,7 +95,8 @@ def test_refining_fits_the_sketch_and_leaves_the_model_alone(model, data):
     before = model.complete(view.ray_depth, kind="ray")
     after = model.complete(view.ray_depth, kind="ray", refine=True)
     sketch = torch.from_numpy(before.sketch)
-    loss = Reprojection(sketch, find_pose(before.occupancy >= before.surface_level, sketch))
+    pose = find_pose(before.occupancy >= before.surface_level, sketch)
+    loss = Reprojection(sketch, polished(pose, torch.from_numpy(before.occupancy), sketch))
     assert loss(torch.from_numpy(after.occupancy)) < loss(torch.from_numpy(before.occupancy))
     for same in (model, dataclasses.replace(model)):
         assert (same.complete(view.ray_depth, kind="ray").occupancy == before.occupancy).all()
