@@ -86,8 +86,13 @@ def time_inference(config: Config) -> Iterator[dict[str, Any]]:
 
 
 def _matrix_gflops() -> float:
-    """Return the rate of a large matrix product, at the precision that we train in."""
+    """Return the rate of a large matrix product, at the precision that we train in.
+
+    As a 1 x 1 convolution it goes to another library, which on some processors is the faster.
+    """
     device = best_device()
     side = 8192 if device.type == "cuda" else 2048
     a = torch.randn(side, side, device=device, dtype=precision(device))
-    return 2 * side**3 / side_by_side(lambda: a @ a, seconds=1)[0] / 1e6
+    maps, kernel = a.view(1, 32, -1, side).permute(0, 3, 1, 2), a[..., None, None]
+    times = side_by_side(lambda: a @ a, lambda: torch.conv2d(maps, kernel), seconds=1)
+    return 2 * side**3 / min(times) / 1e6

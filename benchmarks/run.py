@@ -12,7 +12,7 @@ import pandas as pd
 
 from shapehd.config import make_config
 
-NAMES = ("render", "voxelize", "train", "infer")
+NAMES = ("render", "voxelize", "score", "train", "infer")
 
 
 def main() -> None:
@@ -31,7 +31,7 @@ def main() -> None:
 
     rows = []
     for name in [arguments.name] if arguments.name else NAMES:
-        measured = pd.DataFrame((_on_meshes if name in NAMES[:2] else _networks)(name, arguments))
+        measured = pd.DataFrame((_on_meshes if name in NAMES[:3] else _networks)(name, arguments))
         for baseline, cases in measured.groupby("baseline", sort=False):
             # A model takes every stage, so their total is a sum.
             figures = cases.select_dtypes("number").agg("sum" if name == "train" else "mean")
@@ -54,6 +54,7 @@ def _networks(name: str, _: argparse.Namespace) -> Iterator[dict[str, Any]]:
 def _on_meshes(name: str, arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
     """These run on one core."""
     from rendering import time_rendering
+    from scoring import time_scoring
     from threadpoolctl import threadpool_limits
     from voxelizing import time_voxelizing
 
@@ -73,7 +74,9 @@ def _on_meshes(name: str, arguments: argparse.Namespace) -> Iterator[dict[str, A
         )
         count = min(arguments.count, len(found))
         sources = [found[index * len(found) // count] for index in range(count)]
-        measure = time_rendering if name == "render" else time_voxelizing
+        measure = {"render": time_rendering, "voxelize": time_voxelizing, "score": time_scoring}[
+            name
+        ]
         yield from measure(root, sources, config, Path(scratch))
 
 

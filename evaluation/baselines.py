@@ -1,18 +1,127 @@
-"""What can be scored without looking at the input."""
+"""What the training shapes give without a shape network. A score means little without these."""
+
+import threading
+from functools import cache, partial
+from pathlib import Path
 
 import numpy as np
-from jaxtyping import Float
+import pandas as pd
+import torch
+from jaxtyping import Float, Shaped, UInt64
+from torch.nn import functional
 
 from shapehd.dataset import Dataset
+from shapehd.evaluation.metrics import align, thresholds_passed
+from shapehd.evaluation.sampling import spread
+from shapehd.files import replacing
 from shapehd.frames import GRID_SIZE
+from shapehd.images import Picture
+from shapehd.meshes.categories import plain_name
+from shapehd.models.preprocess import Crop, depth_input, image_input
+from shapehd.models.shape import Shape
+from shapehd.progress import on_all_cores
+from shapehd.seeds import fingerprint
+
+MEAN_SHAPE, RETRIEVAL, ORACLE, TRUTH = BASELINES = (
+    "mean-shape",
+    "retrieval",
+    "oracle-neighbour",
+    "truth",
+)
+
+_SIDE = 16
+"""Views are compared at this size..."""
+_DIRECTIONS = 128
+"""...along this many principal directions."""
+_MOST_VIEWS = 1 << 18
+_CHUNK = 64
 
 
-def mean_shape(data: Dataset, category: str) -> Float[np.ndarray, "128 128 128"]:
-    """Return the mean of a category's training grids, or of all of them if it has none."""
-    training = data.shapes[data.shapes.split == "train"]
-    own = training[training.category == category]
-    shape_ids = (training if own.empty else own).shape_id
-    total = np.zeros((GRID_SIZE,) * 3, np.float32)
-    for shape_id in shape_ids:
-        total += data.occupancy(shape_id)
-    return total / len(shape_ids)
+class Library:
+    """The training shapes, indexed by their views and by their grids.
+
+    Views are indexed by what the shape network sees: sketches, or if it is `direct`, images.
+    """
+
+    def __init__(self, data: Dataset, direct: bool, folder: Path) -> None:
+        self.data, self._direct = data, direct
+        training = data.shapes[data.shapes.split == "train"].sort_values("shape_id")
+        self._ids, self._categories = (
+            training.shape_id.to_numpy(),
+            training.category.map(plain_name),
+        )
+        views = data.examples("train", max(_MOST_VIEWS // len(training), 1))
+        self._views = views.sort_values(["shape_id", "view"])[["shape_id", "view"]]
+        content = data.content_id("train", views=True, grids=True)
+        path = folder / f"baselines-{fingerprint(content, direct, _SIDE, _DIRECTIONS)}.npz"
+        if not path.exists():
+            for old in folder.glob("baselines-*.npz"):
+                old.unlink()
+            with replacing(path) as unfinished:
+                np.savez(unfinished, allow_pickle=False, **self._index())
+        self._directions, self._codes, self._grids = np.load(path, allow_pickle=False).values()
+        self._squares = np.square(self._codes).sum(axis=1)
+        self._lock, self._mean = threading.Lock(), cache(self._mean_of)
+
+    def mean_shape(self, category: str) -> Float[np.ndarray, "128 128 128"]:
+        """Return the mean of a category's training grids, or of all of them if it has none."""
+        with self._lock:
+            name = plain_name(category)
+            return self._mean(name if (self._categories == name).any() else None)
+
+    def retrieve(self, seen: Shape) -> str:
+        """Return the shape of the training view that is nearest to what a prediction saw."""
+        if self._direct:
+            assert seen.photo is not None
+            small = _small_image(seen.photo)
+        else:
+            sketch = torch.from_numpy(np.array([seen.sketch]))
+            small = functional.interpolate(sketch, _SIDE, mode="bilinear", antialias=True).numpy()
+        distances = self._squares - 2 * self._codes @ (self._directions @ small.ravel())
+        return self._views.shape_id.iloc[distances.argmin()]
+
+    def best_neighbour(self, truth: Shaped[np.ndarray, "s s s"]) -> str:
+        """Return the training shape with the highest IoU at 32^3, which no retrieval can beat."""
+        bits = _bits(truth)
+        both, either = (
+            np.bitwise_count(g).sum(axis=1) for g in (self._grids & bits, self._grids | bits)
+        )
+        return self._ids[(both / np.maximum(either, 1)).argmax()]
+
+    def _mean_of(self, category: str | None) -> Float[np.ndarray, "128 128 128"]:
+        shape_ids = self._ids if category is None else self._ids[self._categories == category]
+        total = np.zeros((GRID_SIZE,) * 3, np.float32)
+        for shape_id in shape_ids:
+            total += self.data.occupancy(shape_id)
+        return total / len(shape_ids)
+
+    def _index(self) -> dict[str, np.ndarray]:
+        sample = self._small_views(spread(self._views, 1024))
+        directions = np.linalg.svd(sample - sample.mean(axis=0), full_matrices=False)[2][
+            :_DIRECTIONS
+        ]
+        chunks = [self._views[at : at + _CHUNK] for at in range(0, len(self._views), _CHUNK)]
+        work = partial(on_all_cores, "index")
+        codes = work(lambda views: self._small_views(views) @ directions.T, chunks, "batches")
+        grids = work(
+            lambda shape_id: _bits(self.data.occupancy(shape_id)), list(self._ids), "shapes"
+        )
+        return {"directions": directions, "codes": np.concatenate(codes), "grids": np.array(grids)}
+
+    def _small_views(self, views: pd.DataFrame) -> Float[np.ndarray, "views values"]:
+        def small(shape_id: str, number: int) -> np.ndarray:
+            view = self.data.view(shape_id, number)
+            if self._direct:
+                return _small_image(view.rgb)
+            lens, crop = view.intrinsics[0, 0], Crop.around(view.silhouette)
+            return depth_input(view.ray_depth, "ray", lens, crop, _SIDE, view.normal).numpy()
+
+        return np.array([small(*view).ravel() for view in views.itertuples(index=False)])
+
+
+def _small_image(rgb: Picture) -> Float[np.ndarray, "3 s s"]:
+    return image_input(rgb, Crop.whole(*rgb.shape[:2]), _SIDE).numpy()
+
+
+def _bits(grid: Shaped[np.ndarray, "s s s"]) -> UInt64[np.ndarray, "words"]:
+    return np.packbits(thresholds_passed(align(grid)) > 0).view(np.uint64)

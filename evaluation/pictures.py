@@ -5,7 +5,6 @@ import torch
 from PIL import Image
 
 from shapehd.dataset import Dataset
-from shapehd.evaluation.sampling import spread
 from shapehd.images import contact_sheet, titled_sheet
 from shapehd.models.device import best_device
 from shapehd.models.layers import frozen
@@ -23,7 +22,7 @@ def sketch_sheet(
 ) -> Image.Image:
     """Show predicted sketches beside the true ones."""
     network, rows = frozen(network), []
-    for example in spread(examples, 6).itertuples():
+    for example in examples.itertuples():
         view = data.view(example.shape_id, example.view)
         crop = Crop.around(view.silhouette)
         sketch = network.sketch(image_input(view.rgb, crop, size)[None].to(best_device()))[0]

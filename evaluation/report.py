@@ -1,58 +1,109 @@
-"""What an evaluation leaves on disk, and its table for the terminal."""
+"""What an evaluation leaves on disk: one page, and the figures behind it."""
 
 import json
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from PIL import Image
 
 from shapehd.dataset import Dataset
+from shapehd.evaluation.baselines import BASELINES
+from shapehd.evaluation.charts import score_chart, training_chart
+from shapehd.evaluation.metrics import METRICS
+from shapehd.evaluation.pages import packed_grid, picture_uri, write_page
 from shapehd.evaluation.pictures import gallery
 from shapehd.evaluation.sampling import spread
-from shapehd.evaluation.scoring import MEAN_SHAPE, MODEL, REFINED, TRUTH, Summary
-from shapehd.models.model import Model
+from shapehd.evaluation.scoring import MODEL, Results
+from shapehd.evaluation.tables import protocol_note, verdict
+from shapehd.evaluation.units import most_selective_units
+from shapehd.files import replacing
+from shapehd.models.history import read_curves, read_shapes
+from shapehd.models.model import InputKind
 
+PAGE = "report.html"
 GALLERY = "gallery.png"
 EXAMPLE = "example.png"
 
-
-def write_report(
-    folder: Path, model: Model, data: Dataset, scores: pd.DataFrame, summary: Summary
-) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    scores.to_parquet(folder / "scores.parquet", index=False)
-    (folder / "summary.json").write_text(json.dumps(summary, indent=2), encoding="utf-8")
-    examples = scores.drop_duplicates(["shape_id", "view"])
-    gallery(model, data, spread(examples, 9)).save(folder / GALLERY)
-
-    # A photo to try `reconstruct` on: a test view, from where a person would stand.
-    shape_id = spread(examples, 1).shape_id.iloc[0]
-    views = data.views[data.views.shape_id == shape_id]
-    view = views.view[(views.elevation - 20).abs().idxmin()]
-    Image.fromarray(data.view(shape_id, view).rgb).save(folder / EXAMPLE)
+_CASES = 3
+"""Of the best and the median. Twice as many of the worst are shown."""
 
 
-def score_table(summary: Summary) -> str:
-    """Return a line for each category, with the model's scores beside the mean shape's."""
-    rows = {(row["method"], row["input"]): row for row in summary}
-    titles = {MODEL: "{}", REFINED: "{}, refined"}
-    columns = {titles[m].format(source): row for (m, source), row in rows.items() if m in titles}
-    columns["mean shape"] = rows[MEAN_SHAPE, "image"]
-    first = columns["image"]
-    table = pd.DataFrame(
+def write_report(folder: Path, results: Results, data: Dataset, model_folder: Path) -> None:
+    model, samples = results.model, results.samples
+    with replacing(folder / "scores.parquet") as partial:
+        samples.to_parquet(partial, index=False)
+    (folder / "summary.json").write_text(json.dumps(results.summary, indent=2), encoding="utf-8")
+    if results.benchmark.name == "test":
+        gallery(model, data, spread(results.benchmark.examples, 9)).save(folder / GALLERY)
+        # A photo to try `reconstruct` on: a test view, from where a person would stand.
+        shape_id = spread(samples, 1).shape_id.iloc[0]
+        views = data.views[data.views.shape_id == shape_id]
+        view = views.view[(views.elevation - 20).abs().idxmin()]
+        Image.fromarray(data.view(shape_id, view).rgb).save(folder / EXAMPLE)
+
+    sections = [
         {
-            (title, name): [
-                *(scores[metric] for scores in row["categories"].values()),
-                row[metric],
-            ]
-            for metric, title in {"iou": "IoU", "chamfer": "Chamfer"}.items()
-            for name, row in columns.items()
-        },
-        index=[*first["categories"], "all"],
+            "input": source,
+            "rows": [row for row in results.summary if row["input"] == source],
+            "published": [row for row in results.benchmark.published if row["input"] == source],
+            "chart": score_chart(results, source),
+            "cases": _cases(results, source),
+        }
+        for source in samples.input.unique()
+    ]
+    write_page(
+        folder / PAGE,
+        "report.html",
+        title=results.benchmark.title,
+        model=model,
+        data=data,
+        metrics=METRICS,
+        baselines=BASELINES,
+        verdict=verdict,
+        protocol=protocol_note(results.summary[0]),
+        sections=sections,
+        training=training_chart(read_curves(model_folder)),
+        course=_course(model_folder, model.level),
+        units=[
+            (unit.number, list(map(picture_uri, unit.pictures)))
+            for unit in most_selective_units(model, data)
+        ],
     )
-    return (
-        f"Pix3D protocol, on {first['views']} views of {first['shapes']} test shapes:\n\n"
-        f"{table.to_string(float_format='{:.3f}'.format, col_space=8)}\n\n"
-        "Higher IoU is better, and lower Chamfer distance: "
-        f"the truth itself scores {rows[TRUTH, 'image']['chamfer']:.3f}."
-    )
+
+
+def ranked_cases(samples: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """Pick views by Chamfer distance. Among the best, and the worst, a shape shows only once."""
+    ranked = samples.sort_values("chamfer")
+    middle = max((len(ranked) - _CASES) // 2, 0)
+    return {
+        "Best": ranked.drop_duplicates("shape_id").head(_CASES),
+        "Median": ranked[middle : middle + _CASES],
+        "Worst": ranked[::-1].drop_duplicates("shape_id").head(2 * _CASES),
+    }
+
+
+def _cases(results: Results, source: InputKind) -> dict[str, list[dict[str, Any]]]:
+    def shown(sample: dict[str, Any]) -> dict[str, Any]:
+        shape = results.benchmark.predict(results.model, sample, source, False)
+        pictures = ({} if shape.photo is None else {"input": shape.photo}) | shape.sketch_pictures()
+        return sample | {
+            "pictures": {title: picture_uri(picture) for title, picture in pictures.items()},
+            "prediction": packed_grid(shape.occupancy, shape.surface_level),
+            "truth": packed_grid(results.benchmark.truth(sample["shape_id"]), 0.5),
+        }
+
+    own = results.samples[(results.samples.method == MODEL) & (results.samples.input == source)]
+    return {
+        rank: list(map(shown, rows.to_dict("records"))) for rank, rows in ranked_cases(own).items()
+    }
+
+
+def _course(model_folder: Path, level: float) -> dict[str, Any] | None:
+    if not (shapes := read_shapes(model_folder, 5)):
+        return None
+    return {
+        "photo": picture_uri(shapes[0]["photo"]),
+        "truth": packed_grid(shapes[0]["truth"], 0.5),
+        "steps": {int(kept["step"]): packed_grid(kept["percent"] / 100, level) for kept in shapes},
+    }

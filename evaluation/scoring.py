@@ -1,113 +1,135 @@
-"""Scoring a model and its baselines on a split of the dataset."""
+"""Scoring models and their baselines on a benchmark."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
+from functools import cache, partial
+from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
-from jaxtyping import Float, Shaped
+import torch
 
 from shapehd.dataset import Dataset
-from shapehd.evaluation.baselines import mean_shape
-from shapehd.evaluation.metrics import THRESHOLDS, align, iou_sweep
+from shapehd.evaluation.baselines import MEAN_SHAPE, ORACLE, RETRIEVAL, TRUTH, Library
+from shapehd.evaluation.benchmark import Benchmark, rendered
+from shapehd.evaluation.metrics import IOU_SIZES, METRICS, Measured
+from shapehd.evaluation.sampling import spread
+from shapehd.evaluation.summary import Curves, Summary, best_thresholds, cut, mean_curves, summarise
+from shapehd.meshes.categories import plain_name
 from shapehd.models.model import Model
-from shapehd.progress import progress_bar
-from shapehd.seeds import random_for
-from shapehd.voxelize.clouds import chamfer, surface_points
+from shapehd.progress import on_all_cores
 
 MODEL = "shapehd"
 REFINED = "shapehd-refined"
-MEAN_SHAPE = "mean-shape"
-TRUTH = "truth"
 
-Summary = list[dict[str, Any]]
-"""One row for each method and input."""
+_TUNING_VIEWS = 400
+_VIEWS_A_TASK = 20
+
+
+class Method(NamedTuple):
+    model: Model
+    refine: bool = False
 
 
 @dataclass(frozen=True)
-class _Scorable:
-    aligned: Float[np.ndarray, "32 32 32"]
-    points: Float[np.ndarray, "n 3"] | None
+class Results:
+    benchmark: Benchmark
+    model: Model
+    samples: pd.DataFrame
+    curves: Curves
+    summary: Summary
 
 
-def score_examples(
-    model: Model,
-    data: Dataset,
-    examples: pd.DataFrame,
-    *,
-    baselines: bool,
-    distances: bool,
-    refine: bool = False,
+def run_benchmark(
+    benchmark: Benchmark, methods: Mapping[str, Method], library: Library, views: int
+) -> Results:
+    """Score the methods, of which `MODEL` is the first, at thresholds from validation views."""
+    plain = {name: method for name, method in methods.items() if not method.refine}
+    tuning = rendered(library.data, spread(library.data.examples("val", views), _TUNING_VIEWS))
+    thresholds = best_thresholds(mean_curves(sweep(tuning, plain, IOU_SIZES, library)))
+    for source in (model := methods[MODEL].model).inputs:
+        thresholds[REFINED, source] = thresholds[MODEL, source]
+    curves = mean_curves(sweeps := sweep(benchmark, methods, METRICS, library))
+    samples = cut(sweeps, thresholds)
+    held_out = [name for name in samples.category.unique() if plain_name(name) in model.held_out]
+    return Results(
+        benchmark, model, samples, curves, summarise(samples, curves, "validation", held_out)
+    )
+
+
+def validate(methods: Mapping[str, Method], data: Dataset, examples: pd.DataFrame) -> Summary:
+    """Return IoU and Chamfer distance on validation views, each method at its best threshold."""
+    curves = mean_curves(sweeps := sweep(rendered(data, examples), methods, ["iou", "chamfer"]))
+    return summarise(cut(sweeps, best_thresholds(curves)), curves, "validation")
+
+
+def sweep(
+    benchmark: Benchmark,
+    methods: Mapping[str, Method],
+    metrics: Collection[str],
+    library: Library | None = None,
 ) -> pd.DataFrame:
-    """Return a row for each example, method and input, with its `sweep` of IoUs and `chamfer`."""
+    """Return a row for each example, input and method, with each IoU at every threshold.
 
-    def prepare(occupancy: Shaped[np.ndarray, "s s s"], *seed: object) -> _Scorable:
-        points = surface_points(occupancy, random_for(*seed)) if distances else None
-        return _Scorable(align(occupancy), points)
-
-    @lru_cache(maxsize=1)
-    def category_mean(category: str) -> _Scorable:
-        return prepare(mean_shape(data, category), MEAN_SHAPE, category)
-
-    def rows_of(views: pd.DataFrame) -> Iterator[dict[str, Any]]:
-        shape_id, category = views.shape_id.iloc[0], views.category.iloc[0]
-        occupancy = data.occupancy(shape_id)
-        truth = prepare(occupancy, shape_id)
-        blind = {}
-        if baselines:
-            blind[MEAN_SHAPE] = _compare(category_mean(category), truth)
-            blind[TRUTH] = _compare(prepare(occupancy, TRUTH, shape_id), truth)
-        for example in views.to_dict("records"):
-            view = data.view(shape_id, example["view"])
-            for source in model.inputs:
-                own = {}
-                for method in [MODEL, REFINED] if refine else [MODEL]:
-                    shape = model.predict(view, source, refine=method == REFINED)
-                    prediction = prepare(shape.occupancy, source, shape_id, example["view"])
-                    own[method] = _compare(prediction, truth)
-                for method, scores in (own | blind).items():
-                    yield {"method": method, "input": source, **example, **scores}
-
-    rows = []
-    with progress_bar(examples.split.iloc[0], len(examples), "views") as bar:
-        for _, views in examples.groupby(["category", "shape_id"]):
-            rows += list(rows_of(views))
-            bar.update(len(views))
-    return pd.DataFrame(rows)
-
-
-def _compare(prediction: _Scorable, truth: _Scorable) -> dict[str, Any]:
-    scores: dict[str, Any] = {"sweep": iou_sweep(prediction.aligned, truth.aligned)}
-    if prediction.points is not None and truth.points is not None:
-        scores["chamfer"] = chamfer(prediction.points, truth.points)
-    return scores
-
-
-def cut_sweeps(scores: pd.DataFrame, validation: pd.DataFrame) -> pd.DataFrame:
-    """Replace each sweep by its `iou` at the `threshold` that is best on `validation`."""
-    best = {
-        key: np.mean(group.sweep.tolist(), axis=0).argmax()
-        for key, group in validation.groupby(["method", "input"])
-    }
-    chosen = [best[key] for key in zip(scores.method, scores.input, strict=True)]
-    iou = [sweep[index] for sweep, index in zip(scores.sweep, chosen, strict=True)]
-    return scores.drop(columns="sweep").assign(iou=iou, threshold=THRESHOLDS[chosen])
-
-
-def summarise(scores: pd.DataFrame) -> Summary:
-    """Return the means over all examples, and under `categories` those of each category."""
-    metrics = scores.columns.intersection(["iou", "chamfer"])
-    return [
-        {
-            "method": method,
-            "input": source,
-            **group[metrics].mean().to_dict(),
-            "threshold": float(group.threshold.iloc[0]),
-            "shapes": group.shape_id.nunique(),
-            "views": len(group),
-            "categories": group.groupby("category")[metrics].mean().to_dict("index"),
-        }
-        for (source, method), group in scores.groupby(["input", "method"], sort=False)
+    With a `library`, the baselines are scored too. Retrieval sees what the first method saw.
+    """
+    tasks = [
+        views[start : start + _VIEWS_A_TASK]
+        for _, views in benchmark.examples.groupby(["category", "shape_id"])
+        for start in range(0, len(views), _VIEWS_A_TASK)
     ]
+    rows = partial(_rows, benchmark, methods, metrics, library)
+    with _one_thread_each():
+        scored = on_all_cores(
+            benchmark.name, lambda task: pd.DataFrame(rows(task)), tasks, "shapes"
+        )
+    return pd.concat(scored, ignore_index=True)
+
+
+def _rows(
+    benchmark: Benchmark,
+    methods: Mapping[str, Method],
+    metrics: Collection[str],
+    library: Library | None,
+    views: pd.DataFrame,
+) -> Iterator[dict[str, Any]]:
+    shape_id, category = views.shape_id.iloc[0], views.category.iloc[0]
+    truth = Measured(grid := benchmark.truth(shape_id), metrics, shape_id)
+
+    def score(occupancy: Any, *seed: object) -> dict[str, Any]:
+        return Measured(occupancy, metrics, shape_id, *seed).against(truth)
+
+    @cache
+    def score_training_shape(other: str) -> dict[str, Any]:
+        assert library
+        return score(library.data.occupancy(other), other)
+
+    if library:
+        mean, itself = score(library.mean_shape(category), MEAN_SHAPE), score(grid, TRUTH)
+        oracle = score_training_shape(library.best_neighbour(grid))
+    first = next(iter(methods.values())).model
+    for example in views.to_dict("records"):
+        for source in (kind for kind in benchmark.inputs if kind in first.inputs):
+            shapes = {
+                name: benchmark.predict(model, example, source, refine)
+                for name, (model, refine) in methods.items()
+                if source in model.inputs
+            }
+            scores = {
+                name: score(s.occupancy, source, example["view"]) for name, s in shapes.items()
+            }
+            if library:
+                nearest = score_training_shape(library.retrieve(next(iter(shapes.values()))))
+                scores |= {MEAN_SHAPE: mean, RETRIEVAL: nearest, ORACLE: oracle, TRUTH: itself}
+            for name, figures in scores.items():
+                yield {"method": name, "input": source, **example, **figures}
+
+
+@contextmanager
+def _one_thread_each() -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

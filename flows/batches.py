@@ -4,7 +4,6 @@ import uuid
 from pathlib import Path
 from queue import SimpleQueue
 
-import mlflow
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 from prefect.futures import PrefectFuture
@@ -13,6 +12,7 @@ from shapehd.config import Config
 from shapehd.flows.jobs import Job, Recipes, Setup
 from shapehd.flows.runners import cluster_runner, local_runner
 from shapehd.flows.supervisor import Outcome, run_batch
+from shapehd.flows.tracking import current_run
 from shapehd.progress import progress_bar, say
 from shapehd.render.variant import SCALAR, SCALAR_NOTICE
 
@@ -43,7 +43,7 @@ def run_jobs(
     with place as runner, progress_bar(name, len(jobs), "shapes") as bar:
         if runner.variant == SCALAR:
             say(SCALAR_NOTICE)
-        mlflow.log_param("variant", runner.variant)
+        current_run().log_params({"variant": runner.variant})
         setup = Setup(build, root, folder, config, recipes, runner.variant)
         largest = max(min(_MOST_IN_A_SHARD, _MOST_VIEWS_IN_A_SHARD // config.render.views), 1)
         waiting = _batches(jobs, runner.workers, largest)[::-1]
@@ -59,7 +59,7 @@ def run_jobs(
             skipped |= outcome.skipped
             remarks.update(outcome.remarks)
             bar.update(outcome.shapes)
-        mlflow.log_metric("build_seconds", bar.format_dict["elapsed"])
+        current_run().log_metrics({"build_seconds": bar.format_dict["elapsed"]})
     for remark in sorted(remarks):
         say(remark)
     return skipped

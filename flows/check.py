@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import mlflow
 import numpy as np
 from prefect import flow
 
@@ -11,8 +10,8 @@ from shapehd import DEFAULT_WORKSPACE
 from shapehd.dataset import Dataset
 from shapehd.evaluation.dataset_check import find_fault
 from shapehd.evaluation.dataset_sheet import dataset_sheets
-from shapehd.files import replacing
-from shapehd.flows.tracking import log_dataset, tracked_run
+from shapehd.files import replacing, write_json
+from shapehd.flows.tracking import tracked_run
 from shapehd.progress import on_all_cores
 from shapehd.workspace import Workspace
 
@@ -32,8 +31,8 @@ def check(workspace: Path = DEFAULT_WORKSPACE) -> Checked:
     """Verify every checksum, and that depth, cameras and grids agree; and draw contact sheets."""
     place = Workspace(workspace)
     data = Dataset(place.dataset)
-    with tracked_run(place, "check", {}):
-        log_dataset(data, "checked")
+    with tracked_run(place, "check", {}) as run:
+        run.log_dataset(data, "checked")
         ids = data.shapes.shape_id
         angles = np.split(
             data.views[["azimuth", "elevation"]].to_numpy(), data.shapes.views.cumsum()
@@ -41,9 +40,11 @@ def check(workspace: Path = DEFAULT_WORKSPACE) -> Checked:
         shapes = list(zip(ids, angles, data.shapes.has_grid, strict=False))
         found = on_all_cores("check", lambda shape: find_fault(data, *shape), shapes, "shapes")
         faults = {shape_id: fault for shape_id, fault in zip(ids, found, strict=True) if fault}
-        mlflow.log_metrics({"checked": len(ids), "bad": len(faults)})
+        run.log_metrics({"checked": len(ids), "bad": len(faults)})
+        (place.reports / "faults.json").unlink(missing_ok=True)
         if faults:
-            mlflow.log_dict(faults, "faults.json")
+            write_json(place.reports / "faults.json", faults)
+            run.log_file(place.reports / "faults.json")
 
         for old in place.reports.glob("check*.png"):
             old.unlink()
@@ -52,5 +53,5 @@ def check(workspace: Path = DEFAULT_WORKSPACE) -> Checked:
             sheets.append(place.reports / ("check.png" if page == 1 else f"check-{page}.png"))
             with replacing(sheets[-1]) as partial:
                 sheet.save(partial)
-            mlflow.log_artifact(str(sheets[-1]))
+            run.log_file(sheets[-1])
         return Checked(len(ids), faults, sheets)

@@ -2,11 +2,13 @@
 
 import argparse
 import os
+import re
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 
-from shapehd import DEFAULT_WORKSPACE, open_dataset
+from shapehd import DEFAULT_WORKSPACE
 from shapehd.errors import ShapeHDError
 
 _FLOWS = {
@@ -17,7 +19,9 @@ _FLOWS = {
     "check": "prove that images, cameras and grids agree, and draw a contact sheet",
     "train": "train one stage, or all four in order",
     "evaluate": "score the newest model, report on it and register it",
+    "ablate": "train the model again without some parts, and compare",
 }
+_MODEL = "a workspace, a weights folder or a models:/ address"
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -27,20 +31,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
     try:
-        if arguments.command == "reconstruct":
-            from shapehd.flows.reconstruct import reconstruct
-
-            reconstruct(arguments)
-        elif arguments.command == "export":
-            from shapehd.flows.export import export
-
-            data = open_dataset(arguments.workspace)
-            count = export(data, arguments.out, arguments.names, arguments.only)
-            print(f"{count} shapes in {arguments.out}")
-        else:
-            from shapehd.flows.commands import run_flow_command
-
-            run_flow_command(arguments)
+        module, name = arguments.runs
+        getattr(import_module(f"shapehd.flows.{module}"), name)(arguments)
     except (ShapeHDError, OSError) as error:
         sys.exit(f"shapehd: {error}")
     except KeyboardInterrupt:
@@ -54,22 +46,45 @@ def _parser() -> argparse.ArgumentParser:
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def add_command(name: str, purpose: str) -> argparse.ArgumentParser:
+    def add_command(
+        name: str, purpose: str, runs: tuple[str, str], in_workspace: bool = True
+    ) -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=purpose, description=purpose)
-        command.add_argument(
-            "-w",
-            "--workspace",
-            type=Path,
-            default=DEFAULT_WORKSPACE,
-            metavar="DIR",
-            help="the folder for all that a project writes (default: %(default)s)",
-        )
+        command.set_defaults(runs=runs)
+        if in_workspace:
+            command.add_argument(
+                "-w",
+                "--workspace",
+                type=Path,
+                default=DEFAULT_WORKSPACE,
+                metavar="DIR",
+                help="the folder for all that a project writes (default: %(default)s)",
+            )
         return command
 
     for name, purpose in _FLOWS.items():
-        _add_flow_options(add_command(name, purpose), name)
-    _add_reconstruct_options(add_command("reconstruct", "turn photos or depth maps into shapes"))
-    add = add_command("export", "write the dataset as PNG, JSON and binvox files").add_argument
+        _add_flow_options(add_command(name, purpose, ("commands", "run_flow_command")), name)
+    purpose = "turn photos or depth maps into shapes"
+    _add_reconstruct_options(add_command("reconstruct", purpose, ("reconstruct", "reconstruct")))
+    purpose = "score any grids or meshes under the Pix3D protocol"
+    _add_score_options(add_command("score", purpose, ("score", "score"), in_workspace=False))
+    purpose = "write a page on which people choose between two models' shapes"
+    _add_study_options(add_command("study", purpose, ("study", "study")))
+    add = add_command("tally", "count a study's answers", ("study", "tally"), False).add_argument
+    add("answers", nargs="+", type=Path, metavar="FILE", help="as the page saved it; or a folder")
+    add("--json", action="store_true", help="print one object")
+    purpose = "run Prefect's server, the deployments and MLflow's UI"
+    _add_serve_options(add_command("serve", purpose, ("serve", "serve")))
+    purpose = "deploy the flows to a CPU work pool, and training to a GPU pool"
+    _add_deploy_options(add_command("deploy", purpose, ("serve", "deploy")))
+    add = add_command("models", "list the registered versions", ("versions", "show")).add_argument
+    add("--json", action="store_true", help="print them with all their tags")
+    command = add_command("promote", "make a version the champion", ("versions", "promote"))
+    add = command.add_mutually_exclusive_group(required=True).add_argument
+    add("version", nargs="?", type=int, metavar="VERSION")
+    add("--back", action="store_true", help="to the champion before this one")
+    purpose = "write the dataset as PNG, JSON and binvox files"
+    add = add_command("export", purpose, ("export", "export_command")).add_argument
     add("out", type=Path, metavar="DIR", help="a new folder")
     add("names", nargs="*", metavar="NAME", help="shape ids or categories (default: all)")
     add("--only", choices=("views", "grids"))
@@ -85,10 +100,22 @@ def _add_flow_options(command: argparse.ArgumentParser, name: str) -> None:
     if name == "train":
         stages = ("sketch", "shape", "prior", "finetune")
         command.add_argument("stage", nargs="?", choices=stages, help="default: all, in order")
-    if name in ("run", "evaluate"):
+    if name == "ablate":
+        parts = ("naturalness", "sketches", "refinement")
+        command.add_argument("parts", nargs="+", choices=parts, help="what to do without")
+    if name == "evaluate":
+        command.add_argument("--model", metavar="URI", help=f"{_MODEL} (default: the newest)")
+        purpose = "another model, to compare by paired differences"
+        command.add_argument("--against", action="append", metavar="[NAME=]URI", help=purpose)
+    if name in ("evaluate", "ablate"):
+        _add_benchmark_options(command)
+    if name in ("run", "evaluate", "ablate"):
         command.add_argument("--json", action="store_true", help="print the summary rows as JSON")
+    if name in ("run", "train"):
+        setting("--hold-out", "hold_out", "LIST", "categories to test on, but not to train on")
+    if name in ("run", "evaluate"):
         command.add_argument("--refine", action="store_true", help="also score refined shapes")
-    if name not in ("train", "evaluate"):
+    if name not in ("train", "evaluate", "ablate"):
         command.add_argument(
             "setting:meshes",
             nargs="?",
@@ -128,11 +155,15 @@ def _add_flow_options(command: argparse.ArgumentParser, name: str) -> None:
     seeds = {"dataset": "render.seed", "render": "render.seed", "train": "seed"}
     if paths := (seeds | {"run": "seed,render.seed"}).get(name):
         setting("--seed", paths, "N", "of this command's random choices (default: 0)")
-    setting(
+    _add_settings_options(command)
+
+
+def _add_settings_options(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
         "--preset",
-        "preset",
-        "NAME",
-        "demo (minutes), cpu (about an hour) or paper; "
+        dest="setting:preset",
+        metavar="NAME",
+        help="demo (minutes), cpu (about an hour) or paper; "
         "the default is demo on the samples, and on MESHES cpu, or paper with a GPU",
     )
     command.add_argument("--config", type=Path, metavar="FILE", help="a TOML file of settings")
@@ -162,4 +193,65 @@ def _add_reconstruct_options(command: argparse.ArgumentParser) -> None:
     add("--depth", action="store_true", help="the files are depth maps: 16-bit PNG, EXR or .npy")
     add("--depth-kind", choices=("z", "ray"), help="z, as scanners give (default), or ray")
     add("--focal", type=float, metavar="PIXELS", help="the depth camera's focal length")
-    add("--model", metavar="URI", help="a weights folder or a models:/ address (default: newest)")
+    add("--model", metavar="URI", help=f"{_MODEL} (default: the newest)")
+
+
+def _add_benchmark_options(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--pix3d", type=Path, metavar="DIR", help="test on Pix3D, by default on its 2,894 chairs")
+    add("--pascal3d", type=Path, metavar="DIR", help="test on PASCAL 3D+'s chairs, cars and planes")
+    add("--categories", type=_names, default=[], metavar="LIST", help="test on these, or on all")
+
+
+def _add_score_options(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("prediction", type=Path, metavar="PREDICTION", help="a grid or mesh file, or a folder")
+    add("truth", type=Path, metavar="TRUTH", help="likewise; in folders, files are paired by name")
+    add("--against", action="append", default=[], metavar="[NAME=]PATH", help="another method's")
+    for side in ("prediction", "truth"):
+        purpose = "how its files are turned (default: y,-z; Pix3D's voxel.mat: z,y)"
+        add(f"--{side}-axes", default="y,-z", metavar="UP,FRONT", help=purpose)
+    add("--threshold", type=float, help="for IoU (default: the best, as in the official script)")
+    add("--seed", type=int, default=0, metavar="N", help="of the points (default: 0)")
+    add("--out", type=Path, metavar="FILE", help="a Parquet file for each pair's scores")
+    add("--json", action="store_true", help="print one object")
+
+
+def _add_study_options(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("models", nargs=2, metavar="[NAME=]URI", help=_MODEL)
+    add("--out", type=Path, default=Path("study.html"), metavar="FILE", help="default: %(default)s")
+    add("--trials", type=int, default=40, metavar="N", help="default: %(default)s")
+    add("--depth", action="store_true", help="complete depth maps, instead of reading images")
+    _add_benchmark_options(command)
+
+
+def _add_serve_options(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--port", type=int, metavar="N", help="Prefect's (default: 4200)")
+    add("--mlflow-port", type=int, metavar="N", help="default: 5000, or any that is free")
+    add("--meshes", dest="setting:meshes", metavar="DIR", help="the deployments' default")
+    add("--schedule", metavar="CRON", help="when to rerun the dataset, in UTC, such as '0 3 * * *'")
+    add("--retrain", action="store_true", help="then train and evaluate, if the dataset changed")
+    add("--name", type=_plain, default="local", help="of the deployments (default: %(default)s)")
+    _add_settings_options(command)
+
+
+def _add_deploy_options(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    for pool in ("cpu", "gpu"):
+        add(
+            f"--{pool}-pool", type=_plain, default=pool, metavar="NAME", help="default: %(default)s"
+        )
+    add("--no-gpu", action="store_true", help="let the GPU pool's workers train without one")
+    _add_settings_options(command)
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in re.split("[,;]", text) if name.strip()]
+
+
+def _plain(name: str) -> str:
+    if not re.fullmatch(r"\w[\w-]*", name):
+        raise argparse.ArgumentTypeError("it may hold letters, digits, - and _")
+    return name

@@ -3,18 +3,20 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import mlflow
 from prefect import flow
 
 from shapehd import DEFAULT_WORKSPACE
-from shapehd.config import Config, Settings, merge
+from shapehd.config import Config, Settings
 from shapehd.dataset import Dataset
 from shapehd.errors import ShapeHDError
 from shapehd.evaluation.dataset_sheet import dataset_sheets
 from shapehd.files import remove_partial_files, replacing
+from shapehd.flows import display
 from shapehd.flows.batches import run_jobs
+from shapehd.flows.locks import in_turn
+from shapehd.flows.parameters import Changes, Folder, Meshes, Preset, Views, changes_of
 from shapehd.flows.plan import check_still_mounted, recipes_for, survey
-from shapehd.flows.tracking import log_dataset, tracked_run
+from shapehd.flows.tracking import tracked_run
 from shapehd.meshes.digests import Digests
 from shapehd.meshes.own_splits import own_splits
 from shapehd.meshes.sources import Found, find_sources, select
@@ -34,49 +36,48 @@ _SKIPS_TO_SHOW = 5
 
 @flow
 def dataset(
-    workspace: Path = DEFAULT_WORKSPACE,
-    meshes: Path | None = None,
-    views: int | None = None,
-    settings: Settings | None = None,
+    workspace: Folder = DEFAULT_WORKSPACE,
+    meshes: Meshes = None,
+    views: Views = None,
+    preset: Preset = None,
+    settings: Changes = None,
 ) -> Counts:
     """Render and voxelize, reading each mesh once."""
-    return _build("dataset", PARTS, workspace, changes_of(meshes, views, settings))
+    return _build("dataset", PARTS, workspace, changes_of(settings, preset, meshes, views))
 
 
 @flow
 def render(
-    workspace: Path = DEFAULT_WORKSPACE,
-    meshes: Path | None = None,
-    views: int | None = None,
-    settings: Settings | None = None,
+    workspace: Folder = DEFAULT_WORKSPACE,
+    meshes: Meshes = None,
+    views: Views = None,
+    preset: Preset = None,
+    settings: Changes = None,
 ) -> Counts:
     """Render each mesh's views."""
-    return _build("render", ["views"], workspace, changes_of(meshes, views, settings))
+    return _build("render", ["views"], workspace, changes_of(settings, preset, meshes, views))
 
 
 @flow
 def voxelize(
-    workspace: Path = DEFAULT_WORKSPACE,
-    meshes: Path | None = None,
-    settings: Settings | None = None,
+    workspace: Folder = DEFAULT_WORKSPACE,
+    meshes: Meshes = None,
+    preset: Preset = None,
+    settings: Changes = None,
 ) -> Counts:
     """Turn each mesh into a solid grid."""
-    return _build("voxelize", ["grids"], workspace, changes_of(meshes, None, settings))
+    return _build("voxelize", ["grids"], workspace, changes_of(settings, preset, meshes))
 
 
 def describe(counts: Counts) -> str:
     return ", ".join(f"{count} {name}" for name, count in counts.items())
 
 
-def changes_of(meshes: Path | None, views: int | None, settings: Settings | None) -> Settings:
-    return merge(settings or {}, {"meshes": meshes, "render": {"views": views}})
-
-
 def _build(name: str, parts: Sequence[Part], folder: Path, changes: Settings) -> Counts:
     workspace = Workspace(folder)
     config = workspace.config(changes)
     params = config.model_dump(include={"preset", "meshes", "source", "render"})
-    with workspace.locked("dataset"), tracked_run(workspace, name, params):
+    with in_turn(workspace, "dataset"), tracked_run(workspace, name, params) as run:
         before = Dataset(workspace.dataset).state if Dataset.exists(workspace.dataset) else None
         data, counts = _update(name, parts, workspace, config)
         # Only now: a mistyped folder must not replace a good one. A cluster is for one command.
@@ -88,13 +89,15 @@ def _build(name: str, parts: Sequence[Part], folder: Path, changes: Settings) ->
                 f"{len(lacking)} shapes lack {lacking.missing_files.sum()} textures or .mtl files, "
                 "and have plain colours in their place: see `missing_names` in the `shapes` table"
             )
-        log_dataset(data, "built")
-        mlflow.log_metrics({**counts, "missing_files": lacking.missing_files.sum()})
+        run.log_dataset(data, "built")
+        run.log_metrics({**counts, "missing_files": lacking.missing_files.sum()})
         picture = workspace.reports / "dataset.png"
         if data.state != before or not picture.exists():
             with replacing(picture) as partial:
                 next(dataset_sheets(data, rows=8)).save(partial)
-            mlflow.log_artifact(str(picture))
+            run.log_file(picture)
+        display.summary("Shapes", [counts | {"dataset": data.id}])
+        say(describe(counts))
         return counts
 
 

@@ -1,20 +1,34 @@
-"""The flow that scores, reports and registers the newest model."""
+"""The flow that scores, reports and registers a model."""
 
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
+from typing import Annotated
 
-import mlflow
 from prefect import flow
+from pydantic import Field
 
 from shapehd import DEFAULT_WORKSPACE
-from shapehd.config import Settings
 from shapehd.dataset import Dataset
+from shapehd.errors import ShapeHDError
+from shapehd.evaluation.baselines import BASELINES, Library
+from shapehd.evaluation.choosing import choose_benchmark
+from shapehd.evaluation.metrics import METRICS
 from shapehd.evaluation.report import write_report
-from shapehd.evaluation.scoring import MODEL, Summary, cut_sweeps, score_examples, summarise
-from shapehd.flows.registry import challenge, register
-from shapehd.flows.tracking import log_dataset, tracked_run
-from shapehd.models.model import Model, weights_folder
+from shapehd.evaluation.scoring import MODEL, REFINED, Method, run_benchmark
+from shapehd.evaluation.summary import Summary
+from shapehd.flows import display
+from shapehd.flows.contest import challenge
+from shapehd.flows.locks import in_turn
+from shapehd.flows.naming import named
+from shapehd.flows.packaging import register
+from shapehd.flows.parameters import Changes, Folder, Refine, State
+from shapehd.flows.registry import champion_of, model_folder
+from shapehd.flows.store import connected
+from shapehd.flows.tracking import safe_name, tracked_run
+from shapehd.meshes.categories import plain_name
+from shapehd.models.model import Model
 from shapehd.workspace import Workspace
 
 
@@ -22,63 +36,94 @@ from shapehd.workspace import Workspace
 class Evaluation:
     summary: Summary
     report: Path
-    """The folder with the pictures and the tables."""
+    """The folder with the page and the tables."""
     version: str
     """The model's, in the registry."""
     champion: str
+    verdict: str
+    """Why the model became the champion, or did not."""
 
 
 @flow
 def evaluate(
-    workspace: Path = DEFAULT_WORKSPACE,
-    settings: Settings | None = None,
-    state: str | None = None,
-    refine: bool = False,
+    workspace: Folder = DEFAULT_WORKSPACE,
+    settings: Changes = None,
+    state: State = None,
+    refine: Refine = False,
+    model: Annotated[
+        str | None,
+        Field(description="A weights folder or a models:/ address. By default, the newest."),
+    ] = None,
+    against: Annotated[
+        Sequence[str],
+        Field(description="Other models to compare with, each as MODEL or NAME=MODEL."),
+    ] = (),
+    pix3d: Annotated[Path | None, Field(description="Test on Pix3D, from this folder.")] = None,
+    pascal3d: Annotated[Path | None, Field(description="Test on PASCAL 3D+ likewise.")] = None,
+    categories: Annotated[Sequence[str], Field(description="Test on these alone.")] = (),
 ) -> Evaluation:
-    """Score the newest model on the test shapes, beside its baselines, and register it.
-
-    `state` names a state of the dataset other than the current one. `refine` adds a method
-    whose shapes are refined, which takes far longer.
-    """
+    """Score a model beside its baselines, write its report, and register it."""
     place = Workspace(workspace)
-    with place.locked("models"):
-        folder = weights_folder(place.root)
-        model, data = Model.load(folder), Dataset(place.dataset, state)
-        config = place.keep(settings or {})
-        validation, test = (
-            data.examples(split, config.evaluate.views) for split in ("val", "test")
+    with in_turn(place, "models"), ExitStack() as stack:
+        folder = stack.enter_context(model_folder(model or place.root, place))
+        methods = {MODEL: Method(ours := Model.load(folder))}
+        if refine:
+            methods[REFINED] = Method(ours, refine=True)
+        for name, source in named(against, taken=[MODEL, REFINED, *BASELINES]).items():
+            with model_folder(source, place) as other:
+                methods[name] = Method(Model.load(other))
+        data = _as_trained(Dataset(place.dataset, state), ours)
+        config = place.config(settings).evaluate
+        benchmark = choose_benchmark(data, config, pix3d, pascal3d, categories)
+        place.keep(settings or {})
+
+        params = config.model_dump() | {"model": ours.origin, "benchmark": benchmark.name}
+        run = stack.enter_context(tracked_run(place, "evaluate", params))
+        run.log_dataset(data, "evaluation")
+        library = Library(data, ours.network.direct, place.cache)
+        results = run_benchmark(benchmark, methods, library, config.views)
+        variety = [benchmark.name] * (benchmark.name != "test") + [*map(safe_name, categories)]
+        write_report(
+            report := place.reports / "-".join([ours.origin["id"], *variety]), results, data, folder
         )
-        params = config.evaluate.model_dump() | {"model": model.origin}
-        with tracked_run(place, "evaluate", params):
-            log_dataset(data, "evaluation")
-            score = partial(score_examples, model, data, baselines=True, refine=refine)
-            tuning = score(validation, distances=False)
-            scores = cut_sweeps(score(test, distances=True), tuning)
-            summary = summarise(scores)
-            report = place.reports / model.origin["id"]
-            write_report(report, model, data, scores, summary)
-            log_scores(summary)
-            mlflow.log_artifacts(str(report))
+        for path in sorted(report.glob("[!.]*")):
+            run.log_file(path)
+        run.log_metrics(score_metrics(results.summary))
+        columns = ["method", "input", *METRICS]
+        display.summary(
+            "Scores", [{name: row[name] for name in columns} for row in results.summary]
+        )
 
-            def beats(rival: Model) -> bool:
-                own = tuning[tuning.method == MODEL]
-                other = score_examples(rival, data, validation, baselines=False, distances=False)
-                both = [
-                    rows[rows.input.isin({*model.inputs} & {*rival.inputs})]
-                    for rows in (own, other)
-                ]
-                ours, theirs = (cut_sweeps(rows, rows).iou.mean() for rows in both)
-                return ours > theirs
+        run.deliver()
+        own = [row for row in results.summary if row["method"] == MODEL]
+        scores = score_metrics(own, f"{'-'.join(variety) or 'test'}_")
+        try:
+            with connected(place) as client:
+                version = register(client, run, folder, ours, scores)
+                verdict = challenge(client, version, folder, data, place)
+                champion = champion_of(client) or ""
+        except ShapeHDError as error:
+            message = (
+                f"the report is in {report}, but registering failed, so evaluate again: {error}"
+            )
+            raise ShapeHDError(message) from error
+        if ours.origin["dataset"] == data.id:
+            place.evaluated.write_text(data.id)
+        return Evaluation(results.summary, report, version, champion, verdict)
 
-            version = register(folder, model)
-            return Evaluation(summary, report, version, challenge(version, model, beats, place))
+
+def score_metrics(summary: Summary, prefix: str = "") -> dict[str, float]:
+    """Name them `iou_image`, `chamfer_depth` and so on; another method's as `truth/...`."""
+    return {
+        f"{safe_name(row['method'])}/" * (row["method"] != MODEL)
+        + f"{prefix}{name}_{row['input']}": row[name]
+        for row in summary
+        for name in METRICS
+        if name in row
+    }
 
 
-def log_scores(summary: Summary, prefix: str = "") -> None:
-    """Log `iou_image`, `chamfer_depth` and so on; a baseline's under its name, as `truth/...`."""
-    metrics = {}
-    for row in summary:
-        owner = "" if row["method"] == MODEL else f"{row['method']}/"
-        for name in ("iou", "chamfer"):
-            metrics[f"{owner}{prefix}{name}_{row['input']}"] = row[name]
-    mlflow.log_metrics(metrics)
+def _as_trained(data: Dataset, model: Model) -> Dataset:
+    """What the model never saw is kept from its thresholds and baselines too."""
+    present = set(map(plain_name, data.shapes.category.unique()))
+    return data.holding_out(sorted(present.intersection(model.held_out)))

@@ -1,5 +1,6 @@
 """The `export` command: the dataset as ordinary files. It is no flow, and starts no server."""
 
+from argparse import Namespace
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from shapehd import open_dataset
 from shapehd.camera import IMAGE_SIZE, intrinsics, pixel_rays
 from shapehd.dataset import Dataset
 from shapehd.errors import ShapeHDError
@@ -22,6 +24,13 @@ DEPTH_STEPS = 10_000
 """To a unit of length, in the 16-bit depth images."""
 
 _INDEX = "shapes.json"
+
+
+def export_command(arguments: Namespace) -> None:
+    data = open_dataset(arguments.workspace)
+    print(
+        f"{export(data, arguments.out, arguments.names, arguments.only)} shapes in {arguments.out}"
+    )
 
 
 def export(data: Dataset, out: Path, names: Sequence[str] = (), only: str | None = None) -> int:

@@ -1,36 +1,66 @@
 """The flow that runs all the others."""
 
-from pathlib import Path
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Annotated
 
 from prefect import flow
+from pydantic import Field
 
 from shapehd import DEFAULT_WORKSPACE
-from shapehd.config import Settings
 from shapehd.dataset import Dataset
-from shapehd.flows.dataset import changes_of, dataset, describe
-from shapehd.flows.evaluate import Evaluation, evaluate, log_scores
+from shapehd.flows import display
+from shapehd.flows.dataset import dataset
+from shapehd.flows.locks import in_turn
+from shapehd.flows.parameters import Changes, Folder, Meshes, Preset, Refine, Views, changes_of
+from shapehd.flows.pools import train_remotely
 from shapehd.flows.tracking import tracked_run
-from shapehd.flows.train import train
 from shapehd.progress import say
 from shapehd.workspace import Workspace
+
+if TYPE_CHECKING:
+    from shapehd.flows.evaluate import Evaluation
 
 
 @flow
 def pipeline(
-    workspace: Path = DEFAULT_WORKSPACE,
-    meshes: Path | None = None,
-    views: int | None = None,
-    settings: Settings | None = None,
-    refine: bool = False,
-) -> Evaluation:
+    workspace: Folder = DEFAULT_WORKSPACE,
+    meshes: Meshes = None,
+    views: Views = None,
+    preset: Preset = None,
+    settings: Changes = None,
+    refine: Refine = False,
+    if_changed: Annotated[
+        bool, Field(description="Stop after the dataset if a model of it has been evaluated.")
+    ] = False,
+    train_on: Annotated[
+        str | None, Field(description="A deployment to run each stage, such as train/gpu.")
+    ] = None,
+) -> "Evaluation | None":
     """Render, voxelize, train the four stages, evaluate and register."""
     place = Workspace(workspace)
-    config = place.config(changes_of(meshes, views, settings))
-    with place.locked("models"), tracked_run(place, "pipeline", config.model_dump()):
-        with place.locked("dataset"):
-            say(describe(dataset(workspace, meshes, views, settings)))
-            state = Dataset(place.dataset).state
-        train(workspace, state=state)
-        evaluation = evaluate(workspace, state=state, refine=refine)
-        log_scores(evaluation.summary)
+    params = place.config(changes_of(settings, preset, meshes, views)).model_dump()
+    # A stage that runs elsewhere takes the lock itself.
+    with (
+        nullcontext() if train_on else in_turn(place, "models"),
+        tracked_run(place, "pipeline", params) as run,
+    ):
+        with in_turn(place, "dataset"):
+            dataset(workspace, meshes, views, preset, settings)
+            data = Dataset(place.dataset)
+        if if_changed and place.evaluated.exists() and place.evaluated.read_text() == data.id:
+            say("The dataset has not changed since a model of it was evaluated")
+            return None
+
+        from shapehd.flows.evaluate import evaluate, score_metrics  # An idle run needs no torch.
+        from shapehd.flows.train import train
+
+        if train_on:
+            for stage in place.config().stages:
+                train_remotely(train_on, stage, place.root, data.state, run.key)
+        else:
+            train(workspace, state=data.state)
+        evaluation = evaluate(workspace, state=data.state, refine=refine)
+        run.log_metrics(scores := score_metrics(evaluation.summary))
+        own = ({"score": name, "value": value} for name, value in scores.items() if "/" not in name)
+        display.summary(f"Version {evaluation.version}: {evaluation.verdict}", list(own))
         return evaluation

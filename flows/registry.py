@@ -1,99 +1,102 @@
 """The model registry: versions of `shapehd`, and the alias `champion`."""
 
-import hashlib
-import io
 import tempfile
-import warnings
-from collections.abc import Callable
-from contextlib import redirect_stderr
-from importlib.metadata import requires
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 import mlflow
-import numpy as np
+from mlflow import MlflowClient
+from mlflow.entities.model_registry import RegisteredModel
 from mlflow.exceptions import MlflowException
-from mlflow.models import ModelSignature
-from mlflow.types import Schema, TensorSpec
 
-import shapehd
 from shapehd.errors import ShapeHDError
-from shapehd.flows.tracking import connected
-from shapehd.frames import GRID_SIZE
-from shapehd.models.model import Model
+from shapehd.flows.store import connected
 from shapehd.workspace import Workspace
 
 NAME = "shapehd"
 ALIAS = "champion"
 
-_NOT_FOR_INFERENCE = (
-    "huggingface",
-    "mapbox",
-    "mitsuba",
-    "numba",
-    "prefect",
-    "pycollada",
-    "uvicorn",
-)
+_EARLIER = "earlier_champions"
 
 
-def register(folder: Path, model: Model) -> str:
-    """Return the version of the model in `folder`, and make one if it has none."""
-    # Equal settings give other weights on other hardware, so the files decide what is the same.
-    content = b"".join(path.read_bytes() for path in sorted(folder.glob("model.*")))
-    tags = model.origin | {"sha256": hashlib.sha256(content).hexdigest()}
-    query = f"name = '{NAME}' and tags.sha256 = '{tags['sha256']}'"
-    if versions := mlflow.MlflowClient().search_model_versions(query):
-        return str(versions[0].version)
-    # The signature says all that an example would.
-    warnings.filterwarnings("ignore", ".*An input example was not provided")
-    logged = mlflow.pyfunc.log_model(
-        name=NAME,
-        python_model=str(Path(__file__).with_name("served.py")),
-        artifacts={"weights": str(folder)},
-        code_paths=list(shapehd.__path__),  # The package is not on PyPI, so it travels along.
-        signature=ModelSignature(
-            Schema([TensorSpec(np.dtype(np.uint8), (-1, -1, -1, 3))]),
-            Schema([TensorSpec(np.dtype(np.float32), (-1, *[GRID_SIZE] * 3))]),
-        ),
-        pip_requirements=[
-            line
-            for line in requires("shapehd") or []
-            if "extra" not in line and not line.startswith(_NOT_FOR_INFERENCE)
-        ],
-    )
-    with redirect_stderr(io.StringIO()):  # MLflow announces what our caller reports anyway.
-        return str(mlflow.register_model(logged.model_uri, NAME, tags=tags).version)
-
-
-def challenge(
-    version: str, model: Model, beats: Callable[[Model], bool], workspace: Workspace
-) -> str:
-    """Make `version` the champion if it deserves it, and return the champion's version.
-
-    A model of the user's meshes ranks above a model of the samples. Between two of a kind,
-    `beats` decides.
-    """
-    client = mlflow.MlflowClient()
-    if (holder := client.get_registered_model(NAME).aliases.get(ALIAS)) and str(holder) != version:
-        champion = load_registered(f"models:/{NAME}/{holder}", workspace)
-        alike = champion.origin["trained_on"] == model.origin["trained_on"]
-        if not (beats(champion) if alike else model.origin["trained_on"] == "meshes"):
-            return str(holder)
-    client.set_registered_model_alias(NAME, ALIAS, version)
-    return version
-
-
-def load_registered(uri: str, workspace: Workspace) -> Model:
-    """Load the weights of a `models:/` address. None of the code stored with them is run."""
+@contextmanager
+def opened(workspace: Workspace) -> Iterator[MlflowClient]:
+    """Connect to a registry that exists. Reading must not leave an empty store behind."""
     if not mlflow.is_tracking_uri_set() and not workspace.mlflow_db.exists():
-        raise ShapeHDError(
-            f"cannot load {uri}: {workspace.root} has no registry, "
-            "and MLFLOW_TRACKING_URI is not set"
+        raise ShapeHDError(f"{workspace.root} has no registry, and MLFLOW_TRACKING_URI is not set")
+    with connected(workspace) as client:
+        yield client
+
+
+@contextmanager
+def model_folder(source: str | Path, workspace: Workspace) -> Iterator[Path]:
+    """Yield the weights folder of a workspace, of a `models:/` address, or that is `source`.
+
+    None of the code that is stored with a registered model is run.
+    """
+    from shapehd.models.model import weights_folder
+
+    if not str(source).startswith("models:/"):
+        yield weights_folder(Path(source))
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        with opened(workspace):
+            try:
+                folder = Path(mlflow.artifacts.download_artifacts(str(source), dst_path=scratch))
+                flavor = mlflow.models.Model.load(folder).flavors["python_function"]
+                folder /= flavor["artifacts"]["weights"]["path"]
+            except (MlflowException, OSError, KeyError) as error:
+                raise ShapeHDError(f"cannot load {source}: {error}") from error
+        yield folder
+
+
+def champion_of(client: MlflowClient) -> str | None:
+    holder = _registered(client).aliases.get(ALIAS)
+    return None if holder is None else str(holder)
+
+
+def versions(client: MlflowClient) -> list[dict[str, Any]]:
+    """Describe each version, from the oldest."""
+    champion = champion_of(client)
+    return [
+        {
+            "version": int(version.version),
+            "champion": str(version.version) == champion,
+            "created": datetime.fromtimestamp(version.creation_timestamp // 1000, UTC).isoformat(),
+            **version.tags,
+        }
+        for version in sorted(
+            client.search_model_versions(f"name = '{NAME}'"), key=lambda v: int(v.version)
         )
-    with connected(workspace), tempfile.TemporaryDirectory() as scratch:
-        try:
-            folder = Path(mlflow.artifacts.download_artifacts(uri, dst_path=scratch))
-            flavor = mlflow.models.Model.load(folder).flavors["python_function"]
-            return Model.load(folder / flavor["artifacts"]["weights"]["path"])
-        except (MlflowException, OSError, KeyError) as error:
-            raise ShapeHDError(f"cannot load {uri}: {error}") from error
+    ]
+
+
+def promote(client: MlflowClient, version: str) -> None:
+    if version not in (known := [str(row["version"]) for row in versions(client)]):
+        raise ShapeHDError(f"{NAME} has no version {version}, only {', '.join(known)}")
+    if (holder := champion_of(client)) and holder != version:
+        client.set_registered_model_tag(NAME, _EARLIER, " ".join([*_earlier(client)[-99:], holder]))
+    client.set_registered_model_alias(NAME, ALIAS, version)
+
+
+def roll_back(client: MlflowClient) -> str:
+    """Give the alias back to the version that held it before, and return that."""
+    others = {str(row["version"]) for row in versions(client) if not row["champion"]}
+    if not (earlier := [version for version in _earlier(client) if version in others]):
+        raise ShapeHDError("there is no earlier champion to go back to")
+    client.set_registered_model_alias(NAME, ALIAS, earlier[-1])
+    client.set_registered_model_tag(NAME, _EARLIER, " ".join(earlier[:-1]))
+    return earlier[-1]
+
+
+def _earlier(client: MlflowClient) -> list[str]:
+    return _registered(client).tags.get(_EARLIER, "").split()
+
+
+def _registered(client: MlflowClient) -> RegisteredModel:
+    if not client.search_registered_models(f"name = '{NAME}'"):
+        raise ShapeHDError("no model is registered yet: run `shapehd evaluate`")
+    return client.get_registered_model(NAME)

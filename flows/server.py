@@ -1,11 +1,10 @@
-"""The workspace's own Prefect server, which lives as long as the command that needs it."""
+"""The Prefect server that a command uses: the environment's, `serve`'s, or one of its own."""
 
+import json
 import os
-import signal
+import re
 import socket
-import subprocess
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -14,46 +13,73 @@ from urllib.request import getproxies
 import httpx
 
 from shapehd.errors import ShapeHDError
+from shapehd.flows.children import child
 from shapehd.workspace import Workspace
 
 _START_SECONDS = 300
+_FLEETING = "SHAPEHD_FLEETING_SERVER"
 
 
 @contextmanager
-def prefect_server(workspace: Workspace) -> Iterator[Callable[[], None]]:
-    """Start a server unless `PREFECT_API_URL` names one, and yield a function that waits for it.
+def prefect_server(workspace: Workspace, port: int | None = None) -> Iterator[Callable[[], None]]:
+    """Start a server unless there is one, and yield a function that waits for it.
 
-    Prefect reads its settings once, so it must be imported inside this block, not before.
+    With a `port`, it is there to stay, and has a UI. Prefect reads its settings once, so it must
+    be imported inside this block, not before.
     """
     if url := os.environ.get("PREFECT_API_URL"):
         require_answer(f"{url.rstrip('/')}/health", "the Prefect server in PREFECT_API_URL")
         yield _greet
         return
+    os.environ["PREFECT_HOME"] = str(workspace.prefect)
+    os.environ["no_proxy"] = ",".join(filter(None, [getproxies().get("no"), "127.0.0.1"]))
+    if url := served_addresses(workspace).get("prefect"):
+        os.environ["PREFECT_API_URL"] = url
+        try:
+            yield _greet
+        finally:
+            flush_client()
+        return
 
     workspace.prefect.mkdir(parents=True, exist_ok=True)
     log_path = workspace.prefect / "server.log"
     # The server inherits a socket that is already bound, so nothing can take its port meanwhile.
-    with socket.create_server(("127.0.0.1", 0)) as listener, log_path.open("ab") as log:
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
-        os.environ.update(PREFECT_HOME=str(workspace.prefect), PREFECT_API_URL=url)
-        os.environ["no_proxy"] = ",".join(filter(None, [getproxies().get("no"), "127.0.0.1"]))
-        server = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(listener.fileno())],
-            stdin=subprocess.PIPE,
-            stdout=log,
-            stderr=log,
-            pass_fds=[listener.fileno()],
-            start_new_session=True,  # After Ctrl-C it still has to record how the flow ended.
-        )
+    with listen(port or 0, "--port") as listener, log_path.open("ab") as log:
+        url = os.environ["PREFECT_API_URL"] = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
+        os.environ[_FLEETING] = "1" if port is None else ""
+        descriptor = listener.fileno()
+        with child(__name__, descriptor, stdout=log, stderr=log, pass_fds=[descriptor]):
+            listener.close()
+            try:
+                name = f"the workspace's Prefect server (see {log_path})"
+                yield partial(require_answer, f"{url}/health", name, _START_SECONDS)
+            finally:
+                flush_client()
+
+
+def lasts() -> bool:
+    """Say whether the server in use will be there after this command, for a link to lead to."""
+    return not os.environ.get(_FLEETING)
+
+
+def served_addresses(workspace: Workspace) -> dict[str, str]:
+    """Return the `prefect` API and the `mlflow` UI of a `shapehd serve` that is running."""
+    is_running = workspace.serving.exists() and workspace.is_taken("servers")
+    return json.loads(workspace.serving.read_bytes()) if is_running else {}
+
+
+def listen(port: int, option: str) -> socket.socket:
     try:
-        name = f"the workspace's Prefect server (see {log_path})"
-        yield partial(require_answer, f"{url}/health", name, _START_SECONDS)
-    finally:
-        try:
-            flush_client()
-            server.communicate(timeout=20)
-        except subprocess.TimeoutExpired:
-            server.kill()
+        return socket.create_server(("127.0.0.1", port))
+    except (OSError, OverflowError) as error:
+        reason = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else error
+        raise ShapeHDError(
+            f"cannot use port {port} ({reason}): give another with {option}"
+        ) from error
+
+
+def without_password(url: str) -> str:
+    return re.sub("//[^/]*@", "//", url)
 
 
 def require_answer(url: str, name: str, seconds: float = 20) -> None:
@@ -92,22 +118,22 @@ def flush_client() -> None:
 
 
 def _serve(descriptor: int) -> None:
-    def stop_with_parent() -> None:
-        sys.stdin.read()  # The pipe closes however the parent ends, even by `kill -9`.
-        os.kill(os.getpid(), signal.SIGTERM)
-
-    threading.Thread(target=stop_with_parent, daemon=True).start()
     os.environ.update(
-        PREFECT_SERVER_UI_ENABLED="false",
+        PREFECT_SERVER_UI_ENABLED=str(lasts()),
+        PREFECT_SERVER_UI_API_URL="/api",
+        PREFECT_SERVER_UI_STATIC_DIRECTORY=f"{os.environ['PREFECT_HOME']}/ui",
+        PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT="false",
+        PREFECT_SERVER_SERVICES_SCHEDULER_RECENT_DEPLOYMENTS_LOOP_SECONDS="2",
         PREFECT_API_BLOCKS_REGISTER_ON_START="false",
         PREFECT_SERVER_CORS_ALLOWED_ORIGINS="",
     )
     import uvicorn
     from prefect.server.api.server import create_app
+    from starlette.middleware.trustedhost import TrustedHostMiddleware
 
-    config = uvicorn.Config(
-        create_app(final=True), log_level="warning", timeout_graceful_shutdown=2
-    )
+    # A web page must not reach it by pointing a name of its own at this machine.
+    app = TrustedHostMiddleware(create_app(final=True), ["127.0.0.1", "localhost"])
+    config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2)
     uvicorn.Server(config).run([socket.socket(fileno=descriptor)])
 
 

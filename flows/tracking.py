@@ -1,122 +1,151 @@
 """MLflow runs: a parent for each command, and a child for each of its stages."""
 
+import getpass
 import json
+import shutil
+import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+import uuid
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
 from typing import Any
 
-import mlflow
-from mlflow import entities
-from mlflow.entities import Metric
-from mlflow.exceptions import MlflowException
+from PIL import Image
 
 from shapehd.dataset import Dataset
-from shapehd.errors import ShapeHDError
-from shapehd.flows.server import require_answer
+from shapehd.flows import display
+from shapehd.flows.outbox import Outbox, deliver_abandoned
+from shapehd.flows.store import experiment_id, open_store, tracking_uri, ui_address
+from shapehd.progress import say
+from shapehd.seeds import fingerprint
 from shapehd.workspace import Workspace
 
-EXPERIMENT = "shapehd"
+_DELIVERY_SECONDS = 10
 
-_FLUSH_SECONDS = 10
-
-
-def tracking_uri(workspace: Workspace) -> str:
-    """Return the store that MLflow has been pointed at, or else the workspace's own."""
-    if not mlflow.is_tracking_uri_set():
-        return f"sqlite:///{workspace.mlflow_db}"
-    uri = mlflow.get_tracking_uri()
-    if uri.startswith(("http://", "https://")):
-        require_answer(f"{uri.rstrip('/')}/health", "the MLflow server in MLFLOW_TRACKING_URI")
-    return uri
+_current = ContextVar["Run | None"]("run", default=None)
 
 
-@contextmanager
-def connected(workspace: Workspace) -> Iterator[None]:
-    """Point MLflow at `tracking_uri` for a while, so that another workspace can follow."""
-    was_set, uri = mlflow.is_tracking_uri_set(), tracking_uri(workspace)
-    if not was_set:
-        mlflow.set_tracking_uri(uri)
-    try:
-        yield
-    except MlflowException as error:
-        raise ShapeHDError(f"MLflow: {error}") from error
-    finally:
-        if not was_set:
-            mlflow.set_tracking_uri(None)  # type: ignore[arg-type]
+class Run:
+    """A run in progress. Logging to it never waits for MLflow, and never fails with it."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace, self._uri = workspace, tracking_uri(workspace)
+        self.key = f"{time.time_ns()}-{uuid.uuid4().hex[:8]}"
+        self.box = Outbox(_outboxes(workspace) / self.key)
+        self._turn, self._is_late = threading.Lock(), False
+        self.id: str | None = None
+        """MLflow's, once the run has arrived there."""
+        self.experiment: str | None = None
+
+    def log_params(self, params: Mapping[str, Any]) -> None:
+        self.box.add("params", values=flatten(params))
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int = 0) -> None:
+        self.box.add("metrics", step=step, values={k: float(v) for k, v in metrics.items()})
+
+    def log_dataset(self, data: Dataset, context: str) -> None:
+        """Name the run's dataset. Its digest is the content id."""
+        source = json.dumps({"uri": str(data.folder), "state": data.state})
+        profile = json.dumps({"shapes": len(data.shapes), "views": int(data.shapes.views.sum())})
+        dataset = {"name": "shapehd", "digest": data.id, "source_type": "local", "source": source}
+        self.box.add("dataset", context=context, dataset=dataset | {"profile": profile})
+        self.log_params({"dataset": data.id})
+
+    def log_file(self, path: Path) -> None:
+        shutil.copyfile(path, self.box.files / path.name)
+        self.box.add("file", name=path.name)
+
+    def log_image(self, image: Image.Image, name: str) -> None:
+        image.save(self.box.files / name)
+        self.box.add("file", name=name)
+
+    def deliver(self) -> None:
+        """Send all that is waiting, if the store can be reached."""
+        with self._turn:
+            try:
+                client = open_store(self._uri)
+                self.experiment = self.experiment or experiment_id(client, self._workspace)
+                if not self.id:
+                    deliver_late(self._workspace)
+                self.id, self._is_late = self.box.deliver(client, self.experiment), False
+            except Exception as error:  # Each kind of store has errors of its own.
+                if not self._is_late:
+                    reason = str(error).partition("\n")[0]
+                    say(f"What is logged is kept, and goes to MLflow when it is back: {reason}")
+                self._is_late = True
 
 
-def experiment_id(workspace: Workspace) -> str:
-    """Return the experiment's id while `connected`. The first call makes it, and the tables."""
-    uri, client = mlflow.get_tracking_uri(), mlflow.MlflowClient()
-    if experiment := client.get_experiment_by_name(EXPERIMENT):
-        if experiment.lifecycle_stage != "active":
-            raise ShapeHDError(
-                f"MLflow's experiment {EXPERIMENT} was deleted: bring it back with "
-                f"`mlflow experiments restore -x {experiment.experiment_id}`"
-            )
-        return experiment.experiment_id
-    # A server has its own place for artifacts. A bare database would use the current folder.
-    is_server = uri.startswith(("http", "databricks"))
-    return client.create_experiment(
-        EXPERIMENT, None if is_server else workspace.mlflow_artifacts.as_uri()
-    )
-
-
-@contextmanager
-def tracked_run(workspace: Workspace, name: str, params: Mapping[str, Any]) -> Iterator[None]:
-    """Start a run, as a child of the run in progress if there is one."""
-    with (
-        connected(workspace),
-        mlflow.start_run(experiment_id=experiment_id(workspace), run_name=name, nested=True),
-    ):
-        mlflow.log_params(_flatten(params))
-        yield
-
-
-@contextmanager
-def curves() -> Iterator[Callable[[int, dict[str, float]], None]]:
-    """Yield a log for the training loop that writes in batches, which is 25 times faster."""
-    run_id = _run_id()
-    client, waiting, flushed = mlflow.MlflowClient(), list[Metric](), time.monotonic()
-
-    def flush() -> None:
-        nonlocal flushed
-        client.log_batch(run_id, waiting)
-        waiting.clear()
-        flushed = time.monotonic()
-
-    def log(step: int, figures: dict[str, float]) -> None:
-        now = round(1000 * time.time())
-        waiting.extend(Metric(name, value, now, step) for name, value in figures.items())
-        if time.monotonic() - flushed > _FLUSH_SECONDS:
-            flush()
-
-    try:
-        yield log
-    finally:
-        flush()
-
-
-def log_dataset(data: Dataset, context: str) -> None:
-    """Name the run's dataset. Its digest is the content id."""
-    source = json.dumps({"uri": str(data.folder), "state": data.state})
-    profile = json.dumps({"shapes": len(data.shapes), "views": int(data.shapes.views.sum())})
-    dataset = entities.Dataset("shapehd", data.id, "local", source, profile=profile)
-    used = entities.DatasetInput(dataset, [entities.InputTag("mlflow.data.context", context)])
-    mlflow.MlflowClient().log_inputs(_run_id(), [used])
-    mlflow.log_param("dataset", data.id)
-
-
-def _run_id() -> str:
-    run = mlflow.active_run()
+def current_run() -> Run:
+    run = _current.get()
     assert run
-    return run.info.run_id
+    return run
 
 
-def _flatten(params: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
+def is_tracked() -> bool:
+    return _current.get() is not None
+
+
+@contextmanager
+def tracked_run(
+    workspace: Workspace, name: str, params: Mapping[str, Any], parent: str | None = None
+) -> Iterator[Run]:
+    """Start a run, under the one in progress or the one whose key is `parent`.
+
+    It and the Prefect run link to each other.
+    """
+    run, status = Run(workspace), "FAILED"
+    run.box.files.mkdir(parents=True)
+    with run.box.writing:
+        parent = current_run().key if is_tracked() else parent
+        tags = {"mlflow.user": getpass.getuser(), **display.link_back()}
+        run.box.add("start", name=name, parent=parent, tags=tags)
+        run.log_params(params)
+        with workspace.turn():  # Two runs must not make a new store's tables at once.
+            run.deliver()
+        if run.id and (address := ui_address(workspace)):
+            display.link(f"{address}/#/experiments/{run.experiment}/runs/{run.id}", name)
+        token = _current.set(run)
+        try:
+            with display.every(_DELIVERY_SECONDS, run.deliver), display.showing_progress():
+                yield run
+            status = "FINISHED"
+        except BaseException as error:
+            status = "FAILED" if isinstance(error, Exception) else "KILLED"
+            raise
+        finally:
+            _current.reset(token)
+            run.box.add("end", status=status)
+            run.deliver()
+
+
+def deliver_late(workspace: Workspace) -> None:
+    """Deliver what earlier commands had to leave."""
+
+    def deliver(box: Outbox) -> None:
+        client = open_store(tracking_uri(workspace))
+        box.deliver(client, experiment_id(client, workspace))
+
+    deliver_abandoned(_outboxes(workspace), deliver)
+
+
+def flatten(params: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
+    flat: dict[str, str] = {}
     for name, value in params.items():
-        nested = isinstance(value, dict)
-        flat |= _flatten(value, f"{prefix}{name}.") if nested else {prefix + name: value}
+        key = prefix + safe_name(name)
+        flat |= flatten(value, f"{key}.") if isinstance(value, dict) else {key: str(value)}
     return flat
+
+
+def safe_name(name: str) -> str:
+    """Return a user's name for something, in the letters that MLflow allows in a key."""
+    return "".join(letter if letter.isalnum() or letter in "_- " else "_" for letter in name)[:80]
+
+
+def _outboxes(workspace: Workspace) -> Path:
+    """Each store has a folder, so that no run arrives at another than it was meant for."""
+    uri = tracking_uri(workspace)
+    return workspace.outbox / (
+        "own" if uri.endswith(str(workspace.mlflow_db)) else fingerprint(uri)
+    )

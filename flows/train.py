@@ -1,21 +1,28 @@
 """The flow that trains the stages."""
 
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
+from typing import Annotated
 
-import mlflow
 from prefect import flow, task
 from prefect.cache_policies import NO_CACHE
+from pydantic import Field
 
 from shapehd import DEFAULT_WORKSPACE
-from shapehd.config import Config, Settings, StageName
+from shapehd.config import Config, StageName
 from shapehd.dataset import Dataset
 from shapehd.evaluation.pictures import gallery, sample_sheet, sketch_sheet
 from shapehd.evaluation.sampling import spread
-from shapehd.evaluation.scoring import cut_sweeps, score_examples, summarise
-from shapehd.flows.evaluate import log_scores
-from shapehd.flows.tracking import curves, log_dataset, tracked_run
+from shapehd.evaluation.scoring import MODEL, Method, validate
+from shapehd.flows import display
+from shapehd.flows.evaluate import score_metrics
+from shapehd.flows.locks import in_turn
+from shapehd.flows.parameters import Changes, Folder, Preset, State, changes_of
+from shapehd.flows.pools import one_gpu
+from shapehd.flows.tracking import Run, is_tracked, tracked_run
 from shapehd.models.device import best_device, has_bfloat16
+from shapehd.models.history import stage_curves
 from shapehd.models.train import Training
 from shapehd.progress import rough_time, say
 from shapehd.workspace import Workspace
@@ -26,27 +33,29 @@ _GLANCE = 24
 
 @flow
 def train(
-    workspace: Path = DEFAULT_WORKSPACE,
-    stage: StageName | None = None,
-    settings: Settings | None = None,
-    state: str | None = None,
+    workspace: Folder = DEFAULT_WORKSPACE,
+    stage: Annotated[StageName | None, Field(description="By default, all in order.")] = None,
+    preset: Preset = None,
+    settings: Changes = None,
+    state: State = None,
+    needs_gpu: Annotated[bool, Field(description="Fail at once if there is no GPU.")] = False,
+    parent: Annotated[str | None, Field(description="The key of a pipeline's MLflow run.")] = None,
 ) -> None:
-    """Train one stage, or all in order. Finished stages are skipped, and broken-off ones resume.
-
-    All stages use the dataset as it is at the start, or else in the `state` that is named.
-    """
+    """Train one stage, or all in order. Finished stages are skipped, and broken-off ones resume."""
     place = Workspace(workspace)
-    with place.locked("models"):
+    with in_turn(place, "models"), one_gpu() if needs_gpu else nullcontext():
         data = Dataset(place.dataset, state)
-        data.examples("train")
-        config = place.keep(settings or {})
-        parent = tracked_run(place, "train", config.model_dump())
-        with nullcontext() if mlflow.active_run() else parent:  # The pipeline's run is the parent.
-            log_dataset(data, "training")
+        changes = changes_of(settings, preset)
+        data.holding_out(place.config(changes).hold_out).examples("train")  # Before any is kept.
+        training = Training(place, config := place.keep(changes), data)
+        has_parent = parent or is_tracked()
+        with nullcontext() if has_parent else tracked_run(place, "train", config.model_dump()):
             if stage is None:  # One stage's own bar says how long it has left.
-                _forecast(Training(place, config, data))
-            for name in [stage] if stage else config.stages:
-                train_stage(name, place.root, config, data.state)
+                _forecast(training)
+            names = [stage] if stage else config.stages
+            for name in names:
+                train_stage(name, place.root, config, data.state, parent=parent)
+            display.summary("Stages", [_last_figures(training, name) for name in names])
 
 
 def _forecast(training: Training) -> None:
@@ -55,35 +64,55 @@ def _forecast(training: Training) -> None:
         say(f"Training {', '.join(names)} on the {best_device().type.upper()} takes {duration}")
 
 
+def _last_figures(training: Training, name: StageName) -> dict[str, object]:
+    losses = stage_curves(training.folder(name)).get("loss", {})
+    step = max(losses, default=0)
+    return {
+        "stage": name,
+        "steps": step,
+        "last loss": losses.get(step),
+        "id": training.stage_id(name),
+    }
+
+
 @task(cache_policy=NO_CACHE, task_run_name="{name}")
-def train_stage(name: StageName, folder: Path, config: Config, state: str) -> None:
+def train_stage(
+    name: StageName,
+    folder: Path,
+    config: Config,
+    state: str,
+    ablation: str | None = None,
+    parent: str | None = None,
+) -> None:
     workspace = Workspace(folder)
-    data = Dataset(workspace.dataset, state)
-    training = Training(workspace, config, data)
+    training = Training(workspace, config, Dataset(workspace.dataset, state), bool(ablation))
     if training.is_done(name):
         training.train(name)
         return
 
     device = best_device().type
     params = getattr(config, name).model_dump() | config.model_dump(
-        include={"seed", "imagenet", "network"}
+        include={"seed", "imagenet", "network", "hold_out"}
     )
     params |= {"device": device, "bfloat16": has_bfloat16(device)}
-    with tracked_run(workspace, name, params):
-        log_dataset(data, "training")
-        with curves() as log:
-            training.train(name, log)
-        examples = data.examples("val")
-        if name == "sketch":
-            network = training.network(name, "sketch_net")
-            sheet = sketch_sheet(network, config.network.image_size, data, examples)
-            mlflow.log_image(sheet, "sketches.png")
-        elif name == "prior":
-            mlflow.log_image(sample_sheet(training.network(name, "generator")), "samples.png")
-        elif training.is_done(config.stages[0]):  # A model needs its sketch network.
-            model = training.model(name)
-            scores = score_examples(
-                model, data, spread(examples, _GLANCE), baselines=False, distances=True
-            )
-            log_scores(summarise(cut_sweeps(scores, scores)), "val_")
-            mlflow.log_image(gallery(model, data, spread(examples, 3)), "gallery.png")
+    with tracked_run(workspace, f"{name}, {ablation}" if ablation else name, params, parent) as run:
+        run.log_dataset(training.data, "training")
+        training.train(name, lambda step, figures: run.log_metrics(figures, step))
+        _log_result(run, training, name)
+
+
+def _log_result(run: Run, training: Training, name: StageName) -> None:
+    config, data = training.config, training.data
+    examples = partial(spread, data.examples("val"))
+    if name == "sketch":
+        network = training.network(name, "sketch_net")
+        sheet = sketch_sheet(network, config.network.image_size, data, examples(6))
+        run.log_image(sheet, "sketches.png")
+    elif name == "prior":
+        run.log_image(sample_sheet(training.network(name, "generator")), "samples.png")
+    elif training.is_done(config.stages[0]):  # A model needs its sketch network.
+        model = training.model(name)
+        run.log_metrics(
+            score_metrics(validate({MODEL: Method(model)}, data, examples(_GLANCE)), "val_")
+        )
+        run.log_image(gallery(model, data, examples(3)), "gallery.png")

@@ -15,6 +15,7 @@ from shapehd.models import team
 from shapehd.models.batches import Batches
 from shapehd.models.checkpoints import load_progress, read_notes, save_networks, save_progress
 from shapehd.models.device import best_device, repeating_steps
+from shapehd.models.history import record
 from shapehd.models.loader import load
 from shapehd.models.stages import Stage
 from shapehd.progress import progress_bar, say
@@ -40,7 +41,7 @@ def fit(
     batches: Batches,
     folder: Path,
     log: Log,
-    validate: Callable[[], Figures] | None = None,
+    validate: Callable[[int], Figures] | None = None,
 ) -> None:
     """Train to the last step, going on from the checkpoint in `folder` if there is one."""
     name, config, device = batches.stage, batches.config, best_device()
@@ -49,9 +50,14 @@ def fit(
     log_every = min(max(config.steps // 100, 1), 100)
     validate_every = max(config.steps // _MOST_VALIDATIONS, 50)
 
+    def note(step: int, figures: Figures) -> None:
+        if team.leads():
+            record(folder, step, figures)
+        log(step, figures)
+
     def check(step: int) -> None:
         if validate and team.leads() and (step % validate_every == 0 or step == config.steps):
-            log(step, figures := validate())
+            note(step, figures := validate(step))
             _keep_if_best(folder / _BEST, networks, step, figures.get(RANKED_BY))
 
     def stop_unless_finite(values: Iterable[float], step: int) -> None:
@@ -79,7 +85,7 @@ def fit(
                 values = team.mean(torch.stack(recent).mean(dim=0)).tolist()
                 stop_unless_finite(values, step)
                 share = waited / (time.monotonic() - logged)
-                log(step, dict(zip(figures, values, strict=True)) | {"waiting": share})
+                note(step, dict(zip(figures, values, strict=True)) | {"waiting": share})
                 bar.set_postfix_str(f"loss {values[0]:.4f}", refresh=False)
                 recent, waited, logged = [], 0.0, time.monotonic()
             check(step)

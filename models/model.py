@@ -32,6 +32,11 @@ from shapehd.workspace import Workspace
 InputKind = Literal["image", "depth"]
 INPUTS: tuple[InputKind, ...] = get_args(InputKind)
 
+SETTINGS = "settings.json"
+"""In a model's folder: all that it was trained with."""
+VALIDATION = "validation.json"
+"""Likewise: the shapes on which it may be compared with another."""
+
 _MANIFEST = "model.json"
 _WEIGHTS = "model.safetensors"
 _NEWEST = "newest.json"
@@ -50,7 +55,10 @@ class Model:
     least_certainty: float = 0
     """A photo whose silhouette is less certain than this shows no object. Likewise chosen."""
     origin: dict[str, str] = field(default_factory=dict)
-    """Its `id`, `dataset` and `preset`, and whether it was `trained_on` samples or meshes."""
+    """Its `id`, `dataset` and `preset`, and whether it was `trained_on` samples or meshes.
+
+    `held_out` lists the dataset's categories that it never saw, with commas between.
+    """
 
     def __post_init__(self) -> None:
         self._sketch_net = self.sketch_net and frozen(self.sketch_net)
@@ -59,6 +67,10 @@ class Model:
     @property
     def inputs(self) -> tuple[InputKind, ...]:
         return ("image",) if self.network.direct else INPUTS
+
+    @property
+    def held_out(self) -> list[str]:
+        return [name for name in self.origin.get("held_out", "").split(",") if name]
 
     def reconstruct(
         self,
@@ -127,14 +139,29 @@ class Model:
 
         It is in the world frame: a viewer-frame shape is turned back by the view's true pose.
         """
+        to_viewer = world_to_viewer(view.world_to_camera)
         if source == "image":
-            shape = self._shape(*self._look(view.rgb, None), view.rgb, refine)
-        else:
-            shape = self._from_depth(view.ray_depth, "ray", view.intrinsics[0, 0], refine)
+            return self.predict_photo(view.rgb, None, to_viewer, refine=refine)
+        shape = self._from_depth(view.ray_depth, "ray", view.intrinsics[0, 0], refine)
+        return self._in_world(shape, to_viewer)
+
+    def predict_photo(
+        self,
+        rgb: Picture,
+        region: Bool[np.ndarray, "h w"] | None,
+        to_viewer: Float[np.ndarray, "3 3"] | None,
+        *,
+        refine: bool = False,
+    ) -> Shape:
+        """Do the same for a benchmark's photo, whose object lies in `region` if that is given."""
+        return self._in_world(self._shape(*self._look(rgb, region), rgb, refine), to_viewer)
+
+    def _in_world(self, shape: Shape, to_viewer: Float[np.ndarray, "3 3"] | None) -> Shape:
         if self.network.frame == "world":
             return shape
-        back = world_to_viewer(view.world_to_camera).T
-        return replace(shape, occupancy=turned(shape.occupancy, back))
+        if to_viewer is None:
+            raise ShapeHDError("a viewer-frame model needs poses, and this benchmark gives none")
+        return replace(shape, occupancy=turned(shape.occupancy, to_viewer.T))
 
     def _look(
         self, rgb: Picture, region: Bool[np.ndarray, "h w"] | None

@@ -7,7 +7,6 @@ import argparse
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,16 +17,19 @@ from shapehd import DEFAULT_WORKSPACE
 from shapehd.config import STAGES, Config, StageName
 from shapehd.dataset import Dataset
 from shapehd.errors import ShapeHDError
+from shapehd.files import write_json
+from shapehd.meshes.categories import plain_names
 from shapehd.models import stages, team
 from shapehd.models.batches import Batches
 from shapehd.models.checkpoints import load_networks
 from shapehd.models.critic import Critic
 from shapehd.models.device import best_device, place
 from shapehd.models.encoder import load_imagenet
+from shapehd.models.history import copy_history
 from shapehd.models.loop import RANKED_BY, WEIGHTS, Figures, Log, estimate_seconds, fit
-from shapehd.models.model import Model, set_newest
+from shapehd.models.model import SETTINGS, VALIDATION, Model, set_newest
 from shapehd.models.networks import GridDecoder, ShapeNet, SketchNet
-from shapehd.models.validation import calibrate, critic_ranks, mean_chamfer
+from shapehd.models.validation import calibrate, critic_ranks, follow_shape, mean_chamfer
 from shapehd.progress import say
 from shapehd.seeds import fingerprint, seed_for
 from shapehd.workspace import Workspace
@@ -74,13 +76,17 @@ def untrained(config: Config, stage: StageName, name: str) -> Any:
     return place(_NETWORKS[name](config.network), best_device())
 
 
-@dataclass(frozen=True)
 class Training:
-    """The stages of one model: a config, trained on one state of the dataset."""
+    """The stages of one model: a config, trained on one state of the dataset.
 
-    workspace: Workspace
-    config: Config
-    data: Dataset
+    The finished model becomes the workspace's newest, unless it is an `ablation`.
+    """
+
+    def __init__(
+        self, workspace: Workspace, config: Config, data: Dataset, ablation: bool = False
+    ) -> None:
+        self.workspace, self.config, self.ablation = workspace, config, ablation
+        self.data = data.holding_out(config.hold_out)
 
     def builds_on(self, name: StageName) -> list[StageName]:
         if name == "finetune":
@@ -103,6 +109,9 @@ class Training:
 
     def folder(self, name: StageName) -> Path:
         return self.workspace.checkpoints / f"{name}-{self.stage_id(name)}"
+
+    def model_folder(self) -> Path:
+        return self.workspace.weights / self._model_id(self.config.stages[-1])
 
     def is_done(self, name: StageName) -> bool:
         return (self.folder(name) / WEIGHTS).exists()
@@ -144,6 +153,7 @@ class Training:
             "dataset": self.data.id,
             "preset": self.config.preset,
             "trained_on": "samples" if self.config.meshes is None else "meshes",
+            "held_out": ",".join(sorted(plain_names(self.config.hold_out))),
         }
         return model
 
@@ -160,14 +170,19 @@ class Training:
             load_imagenet(network.encoder, self.config.imagenet)
         return network
 
-    def _validation(self, name: StageName, stage: Any) -> Callable[[], Figures] | None:
+    def _validation(self, name: StageName, stage: Any) -> Callable[[int], Figures] | None:
         if name == "prior":
-            return partial(critic_ranks, stage.critic, self.data, self.config.network)
+            return lambda _: critic_ranks(stage.critic, self.data, self.config.network)
         if name != "finetune":
             return None
         parts = self._sketch_net(), stage.learners["shape_net"][0], self.config.network
         views = min(max(self.config.finetune.steps // 4, 32), 256)  # A short run gets a short one.
-        return lambda: {RANKED_BY: mean_chamfer(Model(*parts), self.data, views)}
+
+        def validate(step: int) -> Figures:
+            follow_shape(model := Model(*parts), self.data, self.folder(name), step)
+            return {RANKED_BY: mean_chamfer(model, self.data, views)}
+
+        return validate
 
     def _sketch_net(self) -> SketchNet | None:
         return None if self.config.network.direct else self.network("sketch", "sketch_net")
@@ -183,10 +198,16 @@ class Training:
         return fingerprint(self.data.id, self.stage_id(self.config.stages[0]), self.stage_id(name))
 
     def _export(self) -> None:
-        folder = self.workspace.weights / self._model_id(self.config.stages[-1])
-        if not Model.is_saved(folder):
+        if not Model.is_saved(folder := self.model_folder()):
+            for name in self.config.stages:
+                copy_history(self.folder(name), folder, name)
+            settings = self.config.model_dump(mode="json", exclude={"workers", "cluster"})
+            write_json(folder / SETTINGS, settings)
+            shapes = self.data.shapes
+            write_json(folder / VALIDATION, {"shapes": [*shapes.shape_id[shapes.split == "val"]]})
             self.model(self.config.stages[-1]).save(folder)
-        set_newest(self.workspace, folder)
+        if not self.ablation:
+            set_newest(self.workspace, folder)
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """What is measured and chosen on the validation shapes during training."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from shapehd.config import NetworkConfig
 from shapehd.dataset import Dataset
 from shapehd.models.critic import Critic
 from shapehd.models.device import best_device
+from shapehd.models.history import record_shape
 from shapehd.models.model import Model, certainty
 from shapehd.seeds import random_for
 from shapehd.view import View
@@ -58,6 +60,16 @@ def mean_chamfer(model: Model, data: Dataset, views: int) -> float:
             occupancy = model.predict(view, source).occupancy
             distances.append(chamfer(surface_points(occupancy, random_for(source, number)), points))
     return float(np.mean(distances))
+
+
+def follow_shape(model: Model, data: Dataset, folder: Path, step: int) -> None:
+    """Keep the model's idea of one validation shape, seen from where a person would stand."""
+    examples = data.examples("val")
+    views = examples[examples.shape_id == examples.shape_id.iloc[len(examples) // 2]]
+    example = views.loc[(views.elevation - 20).abs().idxmin()]
+    view = data.view(example.shape_id, example["view"])
+    occupancy = model.predict(view, model.inputs[-1]).occupancy
+    record_shape(folder, step, occupancy, view.rgb, data.occupancy(example.shape_id))
 
 
 @torch.no_grad()

@@ -50,7 +50,8 @@ def load_model(
     from shapehd.workspace import Workspace
 
     if str(source).startswith("models:/"):
-        from shapehd.flows.registry import load_registered
+        from shapehd.flows.registry import model_folder
 
-        return load_registered(str(source), Workspace(workspace))
+        with model_folder(source, Workspace(workspace)) as folder:
+            return Model.load(folder)
     return Model.load(Path(source))

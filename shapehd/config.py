@@ -25,6 +25,7 @@ from shapehd.frames import GRID_SIZE, Axis
 Preset = Literal["demo", "cpu", "paper"]
 StageName = Literal["sketch", "shape", "prior", "finetune"]
 STAGES: tuple[StageName, ...] = get_args(StageName)
+MOST_VIEWS = 1000
 
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
 TypedAxis = Annotated[Axis, BeforeValidator(lambda text: str(text).lower().removeprefix("+"))]
@@ -35,7 +36,6 @@ Names = Annotated[
             re.findall(r"[^,;\s](?:[^,;]*[^,;\s])?", names) if isinstance(names, str) else names
         )
     ),
-    Field(min_length=1),
 ]
 Weights = Annotated[str, AfterValidator(lambda name: _absolute_if_local(name.strip()))]
 Widths = Annotated[tuple[PositiveInt, ...], Field(min_length=2, max_length=5)]
@@ -66,7 +66,7 @@ class SourceConfig(Section):
     """The axis that they face."""
     axes: dict[str, Axes] = {}
     """For single categories, of any layout."""
-    categories: Names = ("all",)
+    categories: Names = Field(default=("all",), min_length=1)
     """Names, synset ids, or the sets `paper3`, `paper13` and `all`."""
     limit: NonNegativeInt = 0
     """The most shapes to take of each category. 0 takes them all."""
@@ -91,7 +91,7 @@ def check_axes(up: Axis, front: Axis) -> None:
 
 
 class RenderConfig(Section):
-    views: int = Field(default=20, ge=1, le=1000)
+    views: int = Field(default=20, ge=1, le=MOST_VIEWS)
     """Views of each shape (ShapeHD, section 4.1)."""
     samples: int = Field(default=8, ge=1, le=4096)
     """Ours: camera rays for each pixel. The fast tracer follows one in four as a light path."""
@@ -193,6 +193,8 @@ class FinetuneConfig(ShapeConfig):
 class EvaluateConfig(Section):
     views: PositiveInt = 20
     """The most views of each validation and test shape to score."""
+    framing: Literal["box", "mask", "none"] = "box"
+    """What picks out the object in a benchmark's photo. Renders get no such help."""
 
 
 class Config(Section):
@@ -201,6 +203,8 @@ class Config(Section):
     """The folder or zip file of meshes. Without it the built-in samples are used."""
     seed: NonNegativeInt = 0
     """Of the training."""
+    hold_out: Names = ()
+    """Categories that are tested, but neither trained nor validated on (ShapeHD, section 5)."""
     imagenet: Weights = "timm/resnet18.a1_in1k"
     """The encoders' first weights: a Hugging Face model, a folder, a file, or "" for random."""
     workers: int | None = Field(default=None, ge=1, le=1024)

@@ -5,8 +5,11 @@ states/<name>/           a state's content id, and its tables
 views/, grids/, skips/   the shards
 """
 
+from collections.abc import Sequence
+from copy import copy
 from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -14,6 +17,7 @@ from jaxtyping import Bool, UInt8
 
 from shapehd.errors import ShapeHDError
 from shapehd.files import read_manifest
+from shapehd.meshes.categories import chosen_names, plain_name
 from shapehd.seeds import fingerprint
 from shapehd.shards import FORMAT_VERSION, Shard
 from shapehd.view import View
@@ -40,6 +44,7 @@ class Dataset:
         """Equal for datasets with the same shapes, splits, views and grids."""
         self.shapes = self.table("shapes")
         self.skipped = self.table("skipped")
+        self.held_out: list[str] = []
         # Look-ups have their own table, so that users may sort and filter the others.
         self.places = self.table("places").set_index("shape_id")
         self._columns = {name: column.to_numpy() for name, column in self.places.items()}
@@ -90,6 +95,20 @@ class Dataset:
             )
         views = self.views if most_views is None else self.views[self.views.view < most_views]
         return views.merge(shapes, on="shape_id")
+
+    def holding_out(self, categories: Sequence[str]) -> Self:
+        """Return a copy in which these categories have test shapes only."""
+        if not categories:
+            return self
+        names = {category: plain_name(category) for category in self.shapes.category.unique()}
+        wanted = chosen_names(categories, names, "the dataset")
+        if set(wanted) == set(names.values()):
+            raise ShapeHDError("every category is held out, which leaves none to train on")
+        rest = copy(self)
+        rest.held_out = sorted(category for category, name in names.items() if name in wanted)
+        hidden = self.shapes.category.isin(rest.held_out) & (self.shapes.split != "test")
+        rest.shapes = self.shapes.assign(split=self.shapes.split.astype(str).mask(hidden, ""))
+        return rest
 
     def content_id(self, split: str, *, views: bool, grids: bool) -> str:
         """Identify one part of the content, which stays the same when only others change."""

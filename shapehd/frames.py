@@ -25,8 +25,7 @@ def to_world(
     triangles: Float[np.ndarray, "n 3 3"], up: Axis, front: Axis
 ) -> Float[np.ndarray, "n 3 3"]:
     """Turn, centre and scale triangles whose own `up` and `front` axes are given."""
-    y, z = _unit(up), -_unit(front)
-    points = np.array([np.cross(y, z), y, z]) @ triangles.reshape(-1, 3).T
+    points = world_rotation(up, front) @ triangles.reshape(-1, 3).T
     low, high = points.min(axis=1, keepdims=True), points.max(axis=1, keepdims=True)
     diagonal = np.linalg.norm(high - low)
     if not 0 < diagonal < np.inf:
@@ -34,6 +33,11 @@ def to_world(
     points -= (low + high) / 2
     points /= diagonal
     return np.ascontiguousarray(points.T, np.float32).reshape(-1, 3, 3)
+
+
+def world_rotation(up: Axis, front: Axis) -> Float[np.ndarray, "3 3"]:
+    y, z = _unit(up), -_unit(front)
+    return np.array([np.cross(y, z), y, z])
 
 
 def _unit(axis: Axis) -> Float[np.ndarray, "3"]:

@@ -3,8 +3,10 @@
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NoReturn, TypeVar
+from contextvars import ContextVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
+from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from shapehd.machine import cores
@@ -12,11 +14,28 @@ from shapehd.machine import cores
 Result = TypeVar("Result")
 
 
+class Listener(NamedTuple):
+    remark: Callable[[str], object]
+    progress: Callable[[str, float], object]
+    """Takes a bar's name, and the share that is done."""
+
+
+listener = ContextVar[Listener | None]("listener", default=None)
+"""Hears what goes to standard error, to show it somewhere else too."""
+
+
+class _Bar(tqdm):
+    def update(self, n: Any = 1) -> bool | None:
+        if heard := listener.get():
+            heard.progress(self.desc.strip(), (self.n + n) / (self.total or 1))
+        return super().update(n)
+
+
 def progress_bar(
     name: str, total: int, unit: str, done: int = 0, shown: bool = True
 ) -> "tqdm[NoReturn]":
     """Return a bar with the time left. In a log file it is redrawn only now and then."""
-    return tqdm(
+    return _Bar(
         desc=f"{name:<9}",
         total=total,
         initial=done,
@@ -37,7 +56,7 @@ def on_all_cores(
     """Map on threads, with a bar. It pays where the work is in NumPy, Pillow and the like."""
     pool, results = ThreadPoolExecutor(cores()), []
     try:
-        with progress_bar(name, len(items), unit) as bar:
+        with threadpool_limits(1, "blas"), progress_bar(name, len(items), unit) as bar:
             for result in pool.map(work, items):
                 results.append(result)
                 bar.update()
@@ -55,3 +74,5 @@ def rough_time(seconds: float) -> str:
 
 def say(message: str) -> None:
     tqdm.write(message, file=sys.stderr)
+    if heard := listener.get():
+        heard.remark(message)

@@ -13,6 +13,8 @@ from shapehd.config import Config, Settings, make_config, merge
 from shapehd.errors import ShapeHDError
 from shapehd.files import replacing
 
+Part = Literal["dataset", "models", "servers"]
+
 
 class Workspace:
     def __init__(self, root: str | Path) -> None:
@@ -23,9 +25,14 @@ class Workspace:
         self.checkpoints = self.root / "checkpoints"
         self.weights = self.root / "weights"
         self.reports = self.root / "reports"
+        self.evaluated = self.reports / ".evaluated"
+        """Holds the id of the dataset whose model was last evaluated."""
+        self.cache = self.root / ".cache"
         self.mlflow_db = self.root / "mlflow.db"
         self.mlflow_artifacts = self.root / "mlartifacts"
+        self.outbox = self.root / ".outbox"
         self.prefect = self.root / ".prefect"
+        self.serving = self.prefect / "serving.json"
 
     def config(self, changes: Settings | None = None) -> Config:
         """Return the kept settings with `changes` on top. Nothing is written."""
@@ -45,16 +52,28 @@ class Workspace:
         return config
 
     @contextmanager
-    def locked(self, part: Literal["dataset", "models"]) -> Iterator[None]:
+    def locked(self, part: Part, wait: bool = False) -> Iterator[None]:
         """Keep other processes from writing one part. The lock ends with this process."""
         try:
-            held = self._lock(part).acquire(timeout=0)
+            # Not 0, since `is_taken` holds it for a moment.
+            held = self._lock(part).acquire(timeout=-1 if wait else 0.3)
         except Timeout:
             raise ShapeHDError(
                 f"another shapehd command is at work on the {part} in {self.root}"
             ) from None
         with held:
             yield
+
+    def is_taken(self, part: Part) -> bool:
+        """Say whether another process holds a part."""
+        try:
+            with self._lock(part).acquire(timeout=0.1):
+                return False
+        except Timeout:
+            return True
+
+    def has_preset(self) -> bool:
+        return "preset" in self._kept()
 
     def turn(self) -> BaseFileLock:
         """Return a lock to wait for, around the short steps that all commands take."""

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ import shapehd.flows
 from shapehd.flows.server import flush_client
 from shapehd.render.variant import FAST, best_variant
 from shapehd.render.views import use_variant
+from shapehd.workspace import Workspace
 
 for name in ("PREFECT_API_URL", "MLFLOW_TRACKING_URI"):
     os.environ.pop(name, None)  # The tests must never write to anyone's real servers.
@@ -93,3 +95,28 @@ def flows(servers, monkeypatch):
     with temporary_settings({PREFECT_API_URL: servers["PREFECT_API_URL"]}):
         yield
         flush_client()
+
+
+@pytest.fixture
+def workspace(project, tmp_path):
+    """A copy of the project's workspace, to change at will."""
+    skip = shutil.ignore_patterns(".*")
+    with Workspace(project / "workspace").locked("models", wait=True):
+        return shutil.copytree(project / "workspace", tmp_path / "workspace", ignore=skip)
+
+
+@pytest.fixture
+def page():
+    """A page in Chromium, which must end with no error and no request to any network."""
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("needs Chromium")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium)
+        page, faults = browser.new_page(viewport={"width": 1200, "height": 900}), []
+        page.on("pageerror", faults.append)
+        page.on("console", lambda said: said.type == "error" and faults.append(said.text))
+        page.on("request", lambda asked: asked.url.startswith("http") and faults.append(asked.url))
+        yield page
+        assert faults == []

@@ -1,4 +1,5 @@
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -94,3 +95,22 @@ def processes_in(folder):
         except OSError:
             continue
     return found
+
+
+def mlflow_runs(uri):
+    import mlflow
+
+    client = mlflow.MlflowClient(uri)
+    runs = client.search_runs([client.get_experiment_by_name("shapehd").experiment_id])
+    return client, {run.info.run_name: run for run in runs}  # The oldest of each name.
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def block(*sides):
+    grid = np.zeros((128,) * 3, np.float32)
+    grid[tuple(slice(*side) for side in sides)] = 1
+    return grid

@@ -10,30 +10,22 @@ import sys
 from collections import Counter
 from functools import partial
 
-import mlflow
 import numpy as np
 import pytest
 import trimesh
-from helpers import SHAPEHD, processes_in, shapehd_cli, wait_until, write_lopsided
+from helpers import SHAPEHD, mlflow_runs, processes_in, shapehd_cli, wait_until, write_lopsided
 
 import shapehd
 from shapehd.config import STAGES
-from shapehd.flows.registry import challenge, register
-from shapehd.flows.tracking import tracked_run
+from shapehd.evaluation.baselines import BASELINES
 from shapehd.workspace import Workspace
-
-
-def mlflow_runs(uri):
-    client = mlflow.MlflowClient(uri)
-    runs = client.search_runs([client.get_experiment_by_name("shapehd").experiment_id])
-    return client, {run.info.run_name: run for run in runs}  # The oldest of each name.
 
 
 def test_a_run_ends_with_scores_pictures_and_a_command_that_works(project):
     output = (project / "stdout.txt").read_text()
     lines = dict(line.split(":", 1) for line in output.splitlines() if ": " in line)
-    assert "IoU" in output and "mean shape" in output and "%|" not in output
-    assert (project / lines["Pictures"].strip()).is_file()
+    assert "IoU" in output and "mean-shape" in output and "%|" not in output
+    assert (project / lines["Report"].strip()).is_file()
     program, *words = shlex.split(lines["Next"])
     shapehd_cli(*words, cwd=project, program=program)
     assert trimesh.load_mesh(project / "shape.glb").volume > 0
@@ -64,6 +56,8 @@ def test_mlflow_has_a_parent_and_a_child_for_each_stage(project, data):
         assert "gallery.png" in [
             file.path for file in client.list_artifacts(runs[name].info.run_id)
         ]
+    assert "report.html" in [f.path for f in client.list_artifacts(runs["evaluate"].info.run_id)]
+    assert not list(project.glob("workspace/.outbox/*/*"))
     prior = runs["prior"]
     assert {"wasserstein", "penalty", "above_blurred", "above_damaged"} <= set(prior.data.metrics)
     assert [file.path for file in client.list_artifacts(prior.info.run_id)] == ["samples.png"]
@@ -83,42 +77,12 @@ def test_prefect_recorded_every_flow_and_task(project):
 def test_evaluate_prints_json_and_registers_no_second_copy(project):
     rows = json.loads(shapehd_cli("evaluate", "--json", cwd=project).stdout)
     scores = {(row["method"], row["input"]): row for row in rows}
-    assert {method for method, _ in scores} == {"shapehd", "mean-shape", "truth"}
-    assert len(scores) == 6 and scores["truth", "depth"]["iou"] == 1
+    assert {method for method, _ in scores} == {"shapehd", *BASELINES}
+    assert len(scores) == 10 and scores["truth", "depth"]["iou"] == 1
     assert scores["shapehd", "image"]["views"] == 3
     client, runs = mlflow_runs(f"sqlite:///{project}/workspace/mlflow.db")
     assert scores["shapehd", "depth"]["chamfer"] == runs["pipeline"].data.metrics["chamfer_depth"]
     assert len(client.search_model_versions()) == 1
-
-
-def test_mlflow_itself_loads_the_champion(project, model, data, tmp_path):
-    photo = data.view("jig/0.OBJ", 0).rgb
-    np.save(tmp_path / "in.npy", photo[None])
-    script = (
-        "import mlflow, numpy as np; model = mlflow.pyfunc.load_model('models:/shapehd@champion');"
-        "np.save('out.npy', model.predict(np.load('in.npy')))"
-    )
-    env = {"MLFLOW_TRACKING_URI": f"sqlite:///{project}/workspace/mlflow.db"}
-    shapehd_cli("-c", script, cwd=tmp_path, env=env, program=sys.executable)
-    np.testing.assert_allclose(np.load(tmp_path / "out.npy")[0], model.reconstruct(photo).occupancy)
-    assert not list((project / "workspace").rglob("*.p[kt]*"))
-
-
-def test_the_champion_yields_only_to_a_better_model_of_real_meshes(project, tmp_path):
-    workspace, model = Workspace(tmp_path), shapehd.load_model(project / "workspace")
-
-    def enter(name, trained_on, better):
-        model.origin |= {"id": name, "trained_on": trained_on}
-        model.save(tmp_path / name)
-        return challenge(register(tmp_path / name, model), model, lambda _: better, workspace)
-
-    with tracked_run(workspace, "contest", {}):
-        assert enter("a", "samples", better=False) == "1"
-        assert enter("b", "meshes", better=False) == "2"
-        assert enter("c", "meshes", better=False) == "2"
-        assert enter("d", "samples", better=True) == "2"
-        assert enter("e", "meshes", better=True) == "5"
-    assert not mlflow.is_tracking_uri_set()
 
 
 def test_steps_run_apart_on_the_users_servers_and_redo_only_what_changed(servers, tmp_path):
@@ -194,6 +158,11 @@ def test_a_stopped_run_leaves_no_process_and_no_lock(tmp_path, stop, status):
         ("reconstruct a.jpg", "no trained model"),
         ("reconstruct a.png --out a.png", "overwrite"),
         ("reconstruct a.jpg b.jpg --out a.glb", "folder"),
+        ("score a.obj b.obj", "a.obj does not exist"),
+        ("serve --retrain", "goes with --schedule"),
+        ("serve --schedule @daily", "needs --meshes"),
+        ("deploy", "lasting server"),
+        ("models", "has no registry"),
     ],
 )
 def test_a_mistake_is_refused_in_one_line_before_anything_is_written(tmp_path, words, message):

@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Float, Shaped
 from scipy import ndimage
 
-from shapehd.frames import GRID_SIZE
+from shapehd.frames import GRID_SIZE, Axis, world_rotation
 
 
 def turned(
@@ -21,3 +21,12 @@ def turned(
     offset = centre + rotation.T @ (first - centre)
     shape = (GRID_SIZE // stride,) * 3
     return ndimage.affine_transform(grid, stride * rotation.T, offset, shape, order=0)
+
+
+def grid_to_world(
+    grid: Shaped[np.ndarray, "a b c"], up: Axis, front: Axis
+) -> Shaped[np.ndarray, "x y z"]:
+    """Swap and flip the axes of a grid whose own `up` and `front` are given."""
+    rotation = world_rotation(up, front)
+    flipped = tuple(axis for axis in range(3) if rotation[axis].sum() < 0)
+    return np.ascontiguousarray(np.flip(grid.transpose(np.abs(rotation).argmax(axis=1)), flipped))

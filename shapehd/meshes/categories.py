@@ -1,6 +1,9 @@
 """The names of categories."""
 
 import re
+from collections.abc import Iterable
+
+from shapehd.errors import ShapeHDError
 
 SYNSETS = {
     "02691156": "plane", "02747177": "trash_bin", "02773838": "bag", "02801938": "basket",
@@ -24,6 +27,7 @@ SYNSETS = {
 NAMED_SETS = {
     "paper3": "chair car plane",
     "paper13": "chair car plane bench cabinet display lamp speaker rifle sofa table phone boat",
+    "paper10": "bench cabinet display lamp speaker rifle sofa table phone boat",
 }
 
 _OTHER_NAMES = {
@@ -39,3 +43,18 @@ def plain_name(category: str) -> str:
     name = re.sub(r"[\s-]+", "_", category.strip().lower())
     # A spreadsheet, or a TOML number, drops a synset id's leading zero.
     return SYNSETS.get(name.zfill(8)) or _OTHER_NAMES.get(name, name)
+
+
+def plain_names(categories: Iterable[str]) -> set[str]:
+    """Return their plain names, with the named sets spelled out."""
+    return {
+        part for name in map(plain_name, categories) for part in NAMED_SETS.get(name, name).split()
+    }
+
+
+def chosen_names(asked: Iterable[str], present: Iterable[str], owner: str) -> list[str]:
+    """Return the plain names of the categories `asked` for, all of which must be `present`."""
+    wanted, names = plain_names(asked), set(map(plain_name, present))
+    if unknown := wanted - names - {"all"}:
+        raise ShapeHDError(f"{owner} has no {min(unknown)!r}, only {', '.join(sorted(names))}")
+    return sorted(names if "all" in wanted else wanted)

@@ -8,7 +8,7 @@ from pathlib import Path
 from shapehd.config import SourceConfig, check_axes
 from shapehd.errors import ShapeHDError
 from shapehd.frames import Axis
-from shapehd.meshes.categories import NAMED_SETS, SYNSETS, plain_name
+from shapehd.meshes.categories import SYNSETS, plain_name, plain_names
 from shapehd.meshes.tree import Tree, check_root
 from shapehd.progress import say
 from shapehd.seeds import fingerprint
@@ -88,8 +88,7 @@ def select(sources: list[Source], config: SourceConfig) -> list[Source]:
     names = {category: plain_name(category) for category in {s.category for s in sources}}
     present = set(names.values())
     axes = {plain_name(name): given for name, given in config.axes.items()}
-    asked = [plain_name(name) for name in config.categories]
-    wanted = {part for name in asked for part in NAMED_SETS.get(name, name).split()}
+    wanted = plain_names(config.categories)
     wanted = present if "all" in wanted else wanted
     listing = ", ".join(sorted(names)[:60])
     if unknown := (wanted | set(axes)) - present - set(SYNSETS.values()):

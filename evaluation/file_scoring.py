@@ -1,0 +1,98 @@
+"""Scoring any method's files against files of the truth."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from shapehd.errors import ShapeHDError
+from shapehd.evaluation.metrics import IOU_SIZES, METRICS, THRESHOLDS, Measured
+from shapehd.evaluation.shape_files import files_by_name, read_shape
+from shapehd.evaluation.summary import Summary, best_thresholds, cut, mean_curves, summarise
+from shapehd.frames import Axis
+from shapehd.progress import on_all_cores, say
+
+Axes = tuple[Axis, Axis]
+"""Up, and front."""
+
+_NOTHING = np.zeros((2, 2, 2), bool)
+_REMARKS = 5
+
+
+@dataclass(frozen=True)
+class Files:
+    """One file or a folder, and how its shapes are turned."""
+
+    path: Path
+    axes: Axes = ("y", "-z")
+
+
+def score_files(
+    methods: Mapping[str, Files], truth: Files, threshold: float | None = None, seed: int = 0
+) -> tuple[pd.DataFrame, Summary]:
+    """Return each pair's scores, and their summary.
+
+    With no `threshold`, IoU is taken at the best one, as the official script does. In a folder, a
+    prediction that is missing or unreadable counts as empty.
+    """
+    if threshold is not None and not np.isclose(THRESHOLDS, threshold).any():
+        raise ShapeHDError(f"the threshold must be one of 0.01, 0.02 ... 0.49, not {threshold}")
+    for files in (*methods.values(), truth):
+        if not files.path.exists():
+            raise ShapeHDError(f"{files.path} does not exist")
+        if files.path.is_dir() != truth.path.is_dir():
+            raise ShapeHDError("give two files or two folders, not one of each")
+    truths = _listed(truth.path)
+    predictions = {method: _listed(files.path) for method, files in methods.items()}
+    for method, found in predictions.items():
+        if not found.keys() & truths.keys():
+            raise ShapeHDError(
+                f"no file in {methods[method].path} has the name of one in {truth.path}"
+            )
+        if extra := sorted(found.keys() - truths.keys()):
+            say(f"{len(extra)} files have no truth and are left out, such as {found[extra[0]]}")
+    faults: list[str] = []
+
+    def predicted(method: str, name: str) -> np.ndarray:
+        try:
+            if name not in predictions[method]:
+                raise ShapeHDError(f"{methods[method].path} has nothing for {truths[name]}")
+            return read_shape(predictions[method][name], *methods[method].axes)
+        except ShapeHDError as error:
+            if not truth.path.is_dir():
+                raise
+            faults.append(str(error))
+            return _NOTHING
+
+    def score(name: str) -> list[dict[str, Any]]:
+        true = Measured(read_shape(truths[name], *truth.axes), METRICS, seed, name, "truth")
+        if true.is_empty:
+            raise ShapeHDError(f"the truth {truths[name]} has no surface")
+        place = truths[name].relative_to(truth.path).parts or (truth.path.name,)
+        shape_id = "/".join(place).encode(errors="replace").decode()
+        category = shape_id.partition("/")[0] if len(place) > 1 else "all"
+        pair = {"input": "file", "shape_id": shape_id, "view": 0, "category": category}
+        return [
+            {"method": method, **pair}
+            | Measured(predicted(method, name), METRICS, seed, name).against(true)
+            for method in methods
+        ]
+
+    scored = (
+        on_all_cores("score", score, list(truths), "shapes") if truth.path.is_dir() else [score("")]
+    )
+    for fault in sorted(faults)[:_REMARKS]:
+        say(f"counted as empty: {fault}")
+    sweeps = pd.DataFrame([row for rows in scored for row in rows])
+    thresholds = best_thresholds(curves := mean_curves(sweeps))
+    if threshold is not None:
+        thresholds = dict.fromkeys(curves, dict.fromkeys(IOU_SIZES, threshold))
+    samples = cut(sweeps, thresholds)
+    return samples, summarise(samples, curves, "test sweep" if threshold is None else "given")
+
+
+def _listed(path: Path) -> dict[str, Path]:
+    return files_by_name(path) if path.is_dir() else {"": path}

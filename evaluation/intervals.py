@@ -1,0 +1,64 @@
+"""Means with 95% intervals. Views of one shape are alike, so it is shapes that are resampled."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from shapehd.seeds import random_for
+
+RESAMPLES = 2000
+
+Estimate = dict[str, Any]
+"""Each metric's mean, their `intervals`, and the numbers of `shapes` and `views`.
+
+An interval is None where one shape is all there is to resample.
+"""
+
+
+def estimate(samples: pd.DataFrame, metrics: Sequence[str]) -> Estimate:
+    """Return the means over the rows."""
+    return _described(samples, metrics, samples[list(metrics)].mean(), _resampled(samples, metrics))
+
+
+def estimate_over_categories(samples: pd.DataFrame, metrics: Sequence[str]) -> Estimate:
+    """Return the means of the categories' means, in which a small category counts in full."""
+    categories = samples.groupby("category")
+    resampled = np.mean([_resampled(rows, metrics) for _, rows in categories], axis=0)
+    return _described(samples, metrics, categories[list(metrics)].mean().mean(), resampled)
+
+
+def paired(ours: pd.DataFrame, theirs: pd.DataFrame, metrics: Sequence[str]) -> Estimate:
+    """Return the mean differences, ours less theirs, on the views that both have."""
+    a, b = (rows.set_index(["shape_id", "view"])[list(metrics)] for rows in (ours, theirs))
+    return estimate((a - b).dropna().reset_index(), metrics)
+
+
+def _resampled(samples: pd.DataFrame, metrics: Sequence[str]) -> Float[np.ndarray, "draws metrics"]:
+    shapes = samples.groupby("shape_id")
+    sums, sizes = shapes[list(metrics)].sum().to_numpy(float), shapes.size().to_numpy()
+    if len(sums) < 2:
+        return np.full((RESAMPLES, len(metrics)), np.nan)
+    random, means = random_for("resample", samples.shape_id.min()), []
+    for _ in range(RESAMPLES // 100):
+        # Drawing one shape fewer makes up for the bootstrap's narrowness on few shapes.
+        drawn = random.integers(len(sums), size=(100, len(sums) - 1))
+        means.append(sums[drawn].sum(axis=1) / sizes[drawn].sum(axis=1, keepdims=True))
+    return np.concatenate(means)
+
+
+def _described(
+    samples: pd.DataFrame, metrics: Sequence[str], means: pd.Series, resampled: np.ndarray
+) -> Estimate:
+    ends = np.quantile(resampled, [0.025, 0.975], axis=0).T
+    return {
+        **{name: float(means[name]) for name in metrics},
+        "intervals": {
+            name: None if np.isnan(pair).any() else pair.tolist()
+            for name, pair in zip(metrics, ends, strict=True)
+        },
+        "shapes": int(samples.shape_id.nunique()),
+        "views": len(samples),
+    }

@@ -1,0 +1,38 @@
+"""The `models` and `promote` commands."""
+
+import json
+from argparse import Namespace
+
+import pandas as pd
+
+from shapehd.flows import registry
+from shapehd.workspace import Workspace
+
+_COLUMNS = ["version", "champion", "created", "preset", "dataset"]
+_COLUMNS += [
+    f"test_{name}_{source}" for name in ("iou", "chamfer") for source in ("image", "depth")
+]
+
+
+def show(arguments: Namespace) -> None:
+    with registry.opened(Workspace(arguments.workspace)) as client:
+        rows = registry.versions(client)
+    table = pd.DataFrame(rows, columns=_COLUMNS).rename(columns=lambda c: c.removeprefix("test_"))
+    shown = {
+        "champion": lambda is_it: "*" * is_it,
+        "created": lambda time: time[:16].replace("T", " "),
+    }
+    print(
+        json.dumps(rows, indent=2)
+        if arguments.json
+        else table.to_string(index=False, na_rep="", formatters=shown)
+    )
+
+
+def promote(arguments: Namespace) -> None:
+    with registry.opened(Workspace(arguments.workspace)) as client:
+        if arguments.back:
+            registry.roll_back(client)
+        else:
+            registry.promote(client, str(arguments.version))
+        print(f"Version {registry.champion_of(client)} is the champion.")

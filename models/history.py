@@ -1,0 +1,64 @@
+"""What a stage's folder keeps of how its training went. A finished model takes a copy along."""
+
+import json
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from shapehd.config import STAGES, StageName
+from shapehd.files import replacing
+from shapehd.images import Picture
+
+_CURVES = "curves.jsonl"
+
+Curves = dict[str, dict[int, float]]
+"""Each figure's value at each step."""
+
+
+def record(folder: Path, step: int, figures: dict[str, float]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / _CURVES).open("a", encoding="utf-8") as file:
+        file.write("\n" + json.dumps([step, figures]))
+
+
+def record_shape(
+    folder: Path,
+    step: int,
+    occupancy: Float[np.ndarray, "128 128 128"],
+    photo: Picture,
+    truth: Bool[np.ndarray, "128 128 128"],
+) -> None:
+    percent = np.rint(100 * occupancy).astype(np.uint8)
+    with replacing(folder / f"shape-{step:09}.npz") as partial:
+        np.savez_compressed(partial, step=step, percent=percent, photo=photo, truth=truth)
+
+
+def copy_history(folder: Path, model_folder: Path, stage: StageName) -> None:
+    (target := model_folder / "history" / stage).mkdir(parents=True, exist_ok=True)
+    for path in [*folder.glob(_CURVES), *folder.glob("shape-*.npz")]:
+        shutil.copyfile(path, target / path.name)
+
+
+def stage_curves(folder: Path) -> Curves:
+    """Where a resumed run took steps again, the later figures count."""
+    curves: Curves = {}
+    for line in (path.read_bytes() if (path := folder / _CURVES).exists() else b"").splitlines():
+        with suppress(ValueError):  # A crash may cut a line short.
+            step, figures = json.loads(line)
+            for name, value in figures.items():
+                curves.setdefault(name, {})[step] = value
+    return curves
+
+
+def read_curves(model_folder: Path) -> dict[StageName, Curves]:
+    return {stage: stage_curves(model_folder / "history" / stage) for stage in STAGES}
+
+
+def read_shapes(model_folder: Path, most: int) -> list[dict[str, np.ndarray]]:
+    """Return what `record_shape` kept in fine-tuning, evenly spaced from the first to the last."""
+    paths = sorted(model_folder.glob("history/finetune/shape-*.npz"))
+    chosen = np.linspace(0, len(paths) - 1, min(most, len(paths))).round().astype(int)
+    return [dict(np.load(paths[index], allow_pickle=False)) for index in chosen]
