@@ -5,6 +5,7 @@ import sys
 import time
 from pathlib import Path
 
+import httpx
 import numpy as np
 import trimesh
 
@@ -28,7 +29,7 @@ evaluate = { views = 3 }
 """
 
 
-def shapehd_cli(*words, cwd, env=None, status=0, program=SHAPEHD):
+def shapehd_cli(*words, cwd, env=None, status=0, program=SHAPEHD, quiet=True):
     run = subprocess.run(
         [program, *map(str, words)],
         cwd=cwd,
@@ -38,7 +39,7 @@ def shapehd_cli(*words, cwd, env=None, status=0, program=SHAPEHD):
         timeout=900,
     )
     assert run.returncode == status, run.stderr
-    assert "Traceback" not in run.stderr
+    assert not quiet or "Traceback" not in run.stderr
     return run
 
 
@@ -114,3 +115,10 @@ def block(*sides):
     grid = np.zeros((128,) * 3, np.float32)
     grid[tuple(slice(*side) for side in sides)] = 1
     return grid
+
+
+def answers(url):
+    try:
+        return httpx.get(url).is_success
+    except httpx.HTTPError:
+        return False

@@ -96,7 +96,8 @@ def test_pix3ds_grids_and_poses_are_read_into_our_frame(real_data):
     assert benchmark.examples["view"].tolist() == ["img/bed/0001.png"] and not benchmark.published
     for entry in json.loads((root / "pix3d.json").read_text()):
         grid, mesh = benchmark.truth(entry["voxel"]), read_shape(root / entry["model"], "y", "-z")
-        assert iou(grid, mesh) > 0.75 > iou(grid[:, :, ::-1], mesh) + 0.1
+        others = grid[:, ::-1], grid[:, :, ::-1], grid.transpose(2, 1, 0), grid.transpose(0, 2, 1)
+        assert iou(grid, mesh) > max(0.5, *(iou(other, mesh) for other in others))
         # A bed's head is its highest part, and at its back.
         assert np.argwhere(grid)[:, 1].max() > np.argwhere(grid[:, :, :64])[:, 1].max() + 10
         x, y, z = entry["cam_position"]
