@@ -52,7 +52,10 @@ def showing_progress() -> Iterator[None]:
                     made: Any = artifacts.create_progress_artifact(percent, description=name)
                     shown[name] = made
 
-    token = listener.set(Listener(get_run_logger().info, shares.__setitem__))
+    outer = listener.get()  # Progress shows on the run that was started, not on one deep inside it.
+    token = listener.set(
+        Listener(get_run_logger().info, outer.progress if outer else shares.__setitem__)
+    )
     try:
         with every(_PROGRESS_SECONDS, show):
             yield

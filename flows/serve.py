@@ -7,6 +7,7 @@ import signal
 import subprocess
 import time
 from argparse import Namespace
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -44,7 +45,8 @@ def serve(arguments: Namespace) -> None:
             port = _PREFECT_PORT if arguments.port is None else arguments.port
             wait = stack.enter_context(prefect_server(workspace, port))
             _check_schedule(arguments.schedule)
-            addresses = {"mlflow": _mlflow_ui(workspace, arguments.mlflow_port, stack)}
+            address, wait_for_ui = _mlflow_ui(workspace, arguments.mlflow_port, stack)
+            addresses = {"mlflow": address}
             wait()
             addresses["prefect"] = without_password(os.environ["PREFECT_API_URL"])
             write_json(workspace.serving, addresses)
@@ -58,6 +60,7 @@ def serve(arguments: Namespace) -> None:
         )
         assert runner.stdout
         if runner.stdout.readline():
+            wait_for_ui()
             _announce(addresses, arguments.name, config.meshes)
             for line in runner.stdout:
                 say(line.decode(errors="replace").rstrip())
@@ -98,14 +101,16 @@ def _check_schedule(schedule: str | None) -> None:
         raise ShapeHDError(message) from None
 
 
-def _mlflow_ui(workspace: Workspace, port: int | None, stack: ExitStack) -> str:
-    """Return the address of the store's UI, and start one if the store is no server."""
+def _mlflow_ui(
+    workspace: Workspace, port: int | None, stack: ExitStack
+) -> tuple[str, Callable[[], None]]:
+    """Start a UI unless the store is a server. Return its address, and a way to wait for it."""
     from shapehd.flows.store import connected, experiment_id, ui_address
 
     with connected(workspace) as client:
         experiment_id(client, workspace)
     if address := ui_address(workspace):
-        return address
+        return address, lambda: None
     try:
         listener = listen(_MLFLOW_PORT if port is None else port, "--mlflow-port")
     except ShapeHDError:
@@ -124,12 +129,16 @@ def _mlflow_ui(workspace: Workspace, port: int | None, stack: ExitStack) -> str:
     server = stack.enter_context(
         child("mlflow", *words, env=os.environ | settings, stdout=log, stderr=log)
     )
-    while server.poll() is None:
-        with suppress(httpx.HTTPError):
-            httpx.get(f"http://127.0.0.1:{port}/health", trust_env=False)
-            return f"http://127.0.0.1:{port}"
-        time.sleep(0.2)
-    raise ShapeHDError(f"MLflow's UI did not start: see {log_path}")
+
+    def wait() -> None:
+        while server.poll() is None:
+            with suppress(httpx.HTTPError):
+                httpx.get(f"http://127.0.0.1:{port}/health", trust_env=False)
+                return
+            time.sleep(0.2)
+        raise ShapeHDError(f"MLflow's UI did not start: see {log_path}")
+
+    return f"http://127.0.0.1:{port}", wait
 
 
 def _announce(addresses: dict[str, str], name: str, meshes: Path | None) -> None:

@@ -71,8 +71,10 @@ def experiment_id(client: mlflow.MlflowClient, workspace: Workspace) -> str:
         return experiment.experiment_id
     # A server has its own place for artifacts. A bare database would use the current folder.
     is_server = client.tracking_uri.startswith(("http", "databricks"))
+    place = None if is_server else workspace.mlflow_artifacts.as_uri()
+    # Without this tag, MLflow's UI opens on its pages for language models.
     return client.create_experiment(
-        EXPERIMENT, None if is_server else workspace.mlflow_artifacts.as_uri()
+        EXPERIMENT, place, {"mlflow.experimentKind": "custom_model_development"}
     )
 
 

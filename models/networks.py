@@ -116,13 +116,15 @@ class GridDecoder(nn.Module):
         with mixed_precision(code):
             features = self.seed(code).view(len(code), 4, 4, 4, -1).permute(0, 4, 1, 2, 3)
             logits = to_cells(self.layers(features), self.gain * self.kernel)
-        logits = logits.float() + self.bias
-        if self.stride == 1:
-            return logits
-        for axis in range(3):
-            cells = slice(phase[axis], None, self.stride) if phase else slice(None)
-            logits = torch.tensordot(logits, self.interpolation[:, cells], ([1], [0]))
-        return logits
+            if self.stride > 1:
+                parts = (
+                    [slice(first, None, self.stride) for first in phase]
+                    if phase
+                    else [slice(None)] * 3
+                )
+                x, y, z = (self.interpolation[:, part] for part in parts)
+                logits = (x.T @ (y.T @ (logits @ z)).flatten(2)).unflatten(2, (y.shape[1], -1))
+        return logits.float() + self.bias
 
 
 class ShapeNet(nn.Module):

@@ -7,6 +7,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from shapehd.config import StageConfig
+from shapehd.models.device import precision
 
 
 def make_optimizer(
@@ -53,9 +54,9 @@ def orthogonalise(matrix: Float[Tensor, "m n"]) -> Float[Tensor, "m n"]:
     """Bring a matrix's singular values near 1 with Newton-Schulz steps, keeping its directions."""
     if len(matrix) > matrix.shape[1]:
         return orthogonalise(matrix.T).T
-    matrix = matrix / matrix.norm().clamp(min=1e-20)
+    matrix = (matrix / matrix.norm().clamp(min=1e-20)).to(precision(matrix.device))
     for _ in range(4):
         gram = matrix @ matrix.T
         polynomial = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
         matrix = torch.addmm(matrix, polynomial, matrix, beta=3.4445)
-    return matrix
+    return matrix.float()

@@ -29,7 +29,7 @@ evaluate = { views = 3 }
 """
 
 
-def shapehd_cli(*words, cwd, env=None, status=0, program=SHAPEHD, quiet=True):
+def shapehd_cli(*words, cwd, env=None, status=0, program=SHAPEHD):
     run = subprocess.run(
         [program, *map(str, words)],
         cwd=cwd,
@@ -39,15 +39,16 @@ def shapehd_cli(*words, cwd, env=None, status=0, program=SHAPEHD, quiet=True):
         timeout=900,
     )
     assert run.returncode == status, run.stderr
-    assert not quiet or "Traceback" not in run.stderr
+    assert "Traceback" not in run.stderr
     return run
 
 
 def wait_until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
+    deadline = (asked := time.monotonic()) + seconds
     while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
+        assert asked < deadline
+        time.sleep(min(0.05 + 10 * (time.monotonic() - asked), 1))  # Asking a server slows it.
+        asked = time.monotonic()
 
 
 def load_source(root, source):

@@ -93,8 +93,8 @@ def test_deployments_run_refuse_bad_parameters_and_resume_after_a_kill(workspace
             assert submit(api, "dataset/local", **bad).is_client_error, bad
 
         watch = ["--watch", "--watch-interval", 1]
-        failed = prefect("dataset/local", "-p", "meshes=/nowhere", *watch, status=1, quiet=False)
-        assert "/nowhere is not a folder" in failed.stdout + failed.stderr
+        prefect("dataset/local", "-p", "meshes=/nowhere", *watch, status=1)
+        assert "/nowhere is not a folder" in runs_of(api, "dataset")[0]["state"]["message"]
         other = ["-p", f"workspace={tmp_path}/other", "-p", f"meshes={tmp_path}/meshes"]
         prefect("dataset/local", *other, "-p", "views=2", "-p", "preset=demo", *watch)
         assert len(shapehd.open_dataset(tmp_path / "other").views) == 2
@@ -203,6 +203,8 @@ def test_stages_run_in_order_on_their_pool_and_a_killed_one_resumes(workspace, s
         )
 
     def end_of(run):
+        assert run.is_success, run.text
+
         def state():
             return httpx.get(f"{api}/flow_runs/{run.json()['id']}").json()["state"]
 
