@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 from urllib.request import getproxies
 
 import httpx
@@ -129,11 +130,20 @@ def _serve(descriptor: int) -> None:
     )
     import uvicorn
     from prefect.server.api.server import create_app
-    from starlette.middleware.trustedhost import TrustedHostMiddleware
+    from starlette.datastructures import Headers
+    from starlette.responses import Response
 
-    # A web page must not reach it by pointing a name of its own at this machine.
-    app = TrustedHostMiddleware(create_app(final=True), ["127.0.0.1", "localhost"])
-    config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2)
+    app = create_app(final=True)
+
+    async def guarded(scope: Any, receive: Any, send: Any) -> None:
+        """It has no login, so another site's page must not reach it through the user's browser."""
+        headers = Headers(raw=scope.get("headers", []))
+        host = headers.get("host", "localhost")
+        is_ours = host.partition(":")[0] in ("127.0.0.1", "localhost")
+        is_ours &= headers.get("origin", f"http://{host}") == f"http://{host}"
+        await (app if is_ours else Response(status_code=403))(scope, receive, send)
+
+    config = uvicorn.Config(guarded, log_level="warning", timeout_graceful_shutdown=2)
     uvicorn.Server(config).run([socket.socket(fileno=descriptor)])
 
 

@@ -34,7 +34,7 @@ class Run:
         self._workspace, self._uri = workspace, tracking_uri(workspace)
         self.key = f"{time.time_ns()}-{uuid.uuid4().hex[:8]}"
         self.box = Outbox(_outboxes(workspace) / self.key)
-        self._turn, self._is_late = threading.Lock(), False
+        self._turn, self._is_late, self._parent = threading.Lock(), False, _current.get()
         self.id: str | None = None
         """MLflow's, once the run has arrived there."""
         self.experiment: str | None = None
@@ -63,7 +63,11 @@ class Run:
 
     def deliver(self) -> None:
         """Send all that is waiting, if the store can be reached."""
+        if self._parent and not self._parent.id:
+            self._parent.deliver()
         with self._turn:
+            if not self.box.folder.exists():
+                return
             try:
                 client = open_store(self._uri)
                 self.experiment = self.experiment or experiment_id(client, self._workspace)

@@ -17,6 +17,7 @@ from shapehd.errors import ShapeHDError
 from shapehd.models import team
 from shapehd.models.augment import jittered_crop, recoloured, scanned
 from shapehd.models.networks import Phase
+from shapehd.models.placing import Truth, true_pixels
 from shapehd.models.preprocess import depth_input, image_input, mirrored
 from shapehd.seeds import random_for
 from shapehd.voxelize.turn import turned
@@ -33,6 +34,8 @@ class Batch(NamedTuple):
     occupancy: Float[Tensor, "b x y z"]
     """In the cells of `phase`."""
     phase: Phase
+    truth: Truth | None = None
+    """For a network that lifts."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class _Needs:
     images: int
     sketches: int
     grids: bool
+    places: bool = False
 
 
 class Batches(torch.utils.data.Dataset[Batch]):
@@ -63,7 +67,7 @@ class Batches(torch.utils.data.Dataset[Batch]):
             case _:
                 share = 1 if self.network.direct else self.config.predicted_share
                 images = round(share * self.size)
-                self.needs = _Needs(images, self.size - images, grids=True)
+                self.needs = _Needs(images, self.size - images, True, self.network.lifts)
         self.distinct = getattr(self.config, "crops", 1) * len(examples)
         self._kept: dict[Hashable, np.ndarray] = {}
         # Keeping pays only where examples come up again.
@@ -72,7 +76,7 @@ class Batches(torch.utils.data.Dataset[Batch]):
     def __getitem__(self, step: int) -> Batch:
         """Return a batch in the compact types that it travels in. `unpack` makes it usable."""
         x, y, z = random_for(self.seed, step).integers(self.network.stride, size=3).tolist()
-        images, sketches, grids = [], [], []
+        images, sketches, grids, places = [], [], [], []
         for slot in range(self.size):
             index = step * self.config.batch + self.first + slot
             epoch, place = divmod(index, len(self.views))
@@ -85,25 +89,46 @@ class Batches(torch.utils.data.Dataset[Batch]):
             if slot >= self.size - self.needs.sketches:
                 sketch = self._kept_input("sketch", example, epoch % self.config.crops)
                 sketches.append(mirrored(sketch) if mirror else sketch)
+            if self.needs.places:
+                places.append(self._place(example, epoch % self.config.crops, mirror))
             if self.needs.grids:
                 grids.append(np.packbits(self._cells(example, epoch, mirror, (x, y, z)), axis=2))
         parts = [torch.from_numpy(np.array(part)) for part in (images, sketches, grids)]
-        return Batch(parts[0], parts[1], parts[2], (x, y, z))
+        truth = (
+            Truth(*(torch.from_numpy(np.array(p)) for p in zip(*places, strict=True)))
+            if places
+            else None
+        )
+        return Batch(parts[0], parts[1], parts[2], (x, y, z), truth)
 
     def unpack(self, batch: Batch, device: torch.device) -> Batch:
         image, sketch, bits = (part.to(device, non_blocking=True) for part in batch[:3])
         if self.needs.grids:
             bits = torch.nn.functional.embedding(bits.int(), _bits_of_bytes(device)).flatten(3)
         image = recoloured(image.float(), getattr(self.config, "augment", 0))
-        return Batch(image, sketch.float(), bits, batch.phase)
+        truth = batch.truth and Truth(*(part.to(device, torch.float32) for part in batch.truth))
+        return Batch(image, sketch.float(), bits, batch.phase, truth)
 
-    def _input(self, kind: Literal["image", "sketch"], example: int, variant: int) -> np.ndarray:
+    def _place(self, example: int, variant: int, mirror: bool) -> tuple[np.ndarray, np.ndarray]:
+        pixels, (azimuth, elevation) = (
+            self._kept_input("place", example, variant),
+            self.angles[example],
+        )
+        if mirror:
+            pixels, azimuth = pixels[:, ::-1] * np.array([-1, 1, 1, -1, 1, 1, 1], np.int8), -azimuth
+        return pixels.reshape(-1, 7), world_to_camera(azimuth, elevation)[:3, :3].T
+
+    def _input(
+        self, kind: Literal["image", "sketch", "place"], example: int, variant: int
+    ) -> np.ndarray:
         view = _view(self.data, self.shape_ids[example], self.views[example])
         random, size = random_for(self.seed, "crop", example, variant), self.network.image_size
         is_target = self.stage == "sketch"
         # A direct network has no sketch to find the object by, and often gets the whole photo.
         shares = (0.25, 0.03) if is_target else (0.8, 0) if self.network.direct else (0, 0)
         crop = jittered_crop(view.silhouette, random, *shares)
+        if kind == "place":
+            return true_pixels(view, crop).astype(np.float16)
         if kind == "image":
             return image_input(view.rgb, crop, size).half().numpy()
         ray_depth, normal = view.ray_depth, None

@@ -16,8 +16,8 @@ from shapehd.models.device import Network, best_device, channels_last, place, pr
 class Normed(nn.Sequential):
     """A convolution, and the batch norm that `frozen` folds into it."""
 
-    def __init__(self, conv: nn.Conv2d | nn.ConvTranspose2d | nn.ConvTranspose3d) -> None:
-        norm = nn.BatchNorm3d if isinstance(conv, nn.ConvTranspose3d) else nn.BatchNorm2d
+    def __init__(self, conv: nn.modules.conv._ConvNd) -> None:
+        norm = nn.BatchNorm3d if conv.weight.ndim == 5 else nn.BatchNorm2d
         super().__init__(conv, norm(conv.out_channels))
 
     def fold(self: Any) -> None:

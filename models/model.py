@@ -1,6 +1,7 @@
 """A trained model: a photo or a depth map in, a shape out."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal, Self, get_args
 
@@ -190,13 +191,15 @@ class Model:
     def _shape(
         self, maps: Tensor, sketch: Tensor | None, photo: Picture | None, refine: bool
     ) -> Shape:
+        code, lifted, _ = self._shape_net.encode((maps if sketch is None else sketch)[None])
+        decoder = partial(self._shape_net.decoder, lifted=lifted)
+
         def decode(code: Tensor) -> Shape:
-            occupancy = self._shape_net.decoder(code)[0].sigmoid_().cpu().numpy()
+            occupancy = decoder(code)[0].sigmoid_().cpu().numpy()
             return Shape(
                 occupancy, self.level, None if sketch is None else sketch.cpu().numpy(), photo
             )
 
-        code = self._shape_net.encode((maps if sketch is None else sketch)[None])
         shape = decode(code)
         if not refine:
             return shape
@@ -205,7 +208,7 @@ class Model:
         solid = shape.occupancy >= shape.surface_level
         pose = find_pose(solid, sketch, turning=self.network.frame == "world")
         pose = polished(pose, torch.from_numpy(shape.occupancy), sketch.cpu())
-        return decode(refined(self._shape_net.decoder, code, Reprojection(sketch, pose)))
+        return decode(refined(decoder, code, Reprojection(sketch, pose)))
 
     def save(self, folder: Path) -> None:
         save_networks(folder / _WEIGHTS, _by_name(self.sketch_net, self.shape_net))

@@ -1,6 +1,8 @@
 """The sketch and shape networks of ShapeHD (section 3) and MarrNet."""
 
+from collections.abc import Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import torch
 from jaxtyping import Float
@@ -12,6 +14,8 @@ from shapehd.frames import GRID_SIZE
 from shapehd.models.device import mixed_precision
 from shapehd.models.encoder import ResNet
 from shapehd.models.layers import Normed, to_cells
+from shapehd.models.lifting import Lifter
+from shapehd.models.placing import Truth
 
 Phase = tuple[int, int, int]
 """Selects the cells `[x::stride, y::stride, z::stride]` of a grid."""
@@ -110,12 +114,19 @@ class GridDecoder(nn.Module):
         self.interpolation = nn.Buffer(weights, persistent=False)
 
     def forward(
-        self, code: Float[Tensor, "b code"], phase: Phase | None = None
+        self,
+        code: Float[Tensor, "b code"],
+        phase: Phase | None = None,
+        lifted: Sequence[Tensor] = (),
     ) -> Float[Tensor, "b x y z"]:
-        """Return the logits of all cells, or of those in `phase`."""
+        """Return the logits of all cells, or of those in `phase`, with `lifted` features added."""
         with mixed_precision(code):
             features = self.seed(code).view(len(code), 4, 4, 4, -1).permute(0, 4, 1, 2, 3)
-            logits = to_cells(self.layers(features), self.gain * self.kernel)
+            for number, layer in enumerate(self.layers):
+                features = layer(features)
+                if lifted and not isinstance(layer, nn.ReLU):
+                    features = features + lifted[number // 2]
+            logits = to_cells(features, self.gain * self.kernel)
             if self.stride > 1:
                 parts = (
                     [slice(first, None, self.stride) for first in phase]
@@ -127,6 +138,12 @@ class GridDecoder(nn.Module):
         return logits.float() + self.bias
 
 
+class Encoding(NamedTuple):
+    code: Float[Tensor, "b code"]
+    lifted: list[Tensor]
+    figures: dict[str, Tensor]
+
+
 class ShapeNet(nn.Module):
     """A sketch's masked depth and normals, or if `direct` an image, to a grid through a code."""
 
@@ -135,12 +152,17 @@ class ShapeNet(nn.Module):
         self.encoder = ResNet(3 if config.direct else 4, config)
         self.code = nn.Linear(self.encoder.widths[-1], config.code_size)
         self.decoder = GridDecoder(config)
+        self.lifter = Lifter(self.encoder.widths, config) if config.lifts else None
 
-    def encode(self, maps: Float[Tensor, "b c s s"]) -> Float[Tensor, "b code"]:
+    def encode(self, maps: Float[Tensor, "b c s s"], truth: Truth | None = None) -> Encoding:
         with mixed_precision(maps):
-            return self.code(self.encoder(maps[:, :4])[-1].mean(dim=(2, 3))).float()
+            levels = self.encoder(maps[:, :4])
+            code = self.code(levels[-1].mean(dim=(2, 3))).float()
+        return Encoding(code, *(self.lifter(maps, levels, truth) if self.lifter else ([], {})))
 
     def forward(
-        self, maps: Float[Tensor, "b c s s"], phase: Phase | None = None
-    ) -> Float[Tensor, "b x y z"]:
-        return self.decoder(self.encode(maps), phase)
+        self, maps: Float[Tensor, "b c s s"], phase: Phase | None = None, truth: Truth | None = None
+    ) -> tuple[Float[Tensor, "b x y z"], dict[str, Tensor]]:
+        """Return the logits and, given the `truth` of the sketches' places, how well they fit."""
+        code, lifted, figures = self.encode(maps, truth)
+        return self.decoder(code, phase, lifted), figures

@@ -4,6 +4,8 @@ The paper tunes the encoder on the image. All that this can change is the image'
 is tuned directly, and no weight is touched.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from jaxtyping import Float
@@ -14,7 +16,6 @@ from torch.nn import functional
 from shapehd.camera import DISTANCE, world_to_camera
 from shapehd.frames import GRID_SIZE
 from shapehd.models.device import repeating_steps
-from shapehd.models.networks import GridDecoder
 from shapehd.models.pose import Pose
 from shapehd.models.preprocess import RELIEF_GAIN
 from shapehd.models.reprojection import depth_loss, normal_loss
@@ -92,7 +93,7 @@ def polished(
 @repeating_steps()
 @torch.enable_grad()
 def refined(
-    decoder: GridDecoder, first: Float[Tensor, "1 code"], loss: Reprojection
+    decoder: Callable[[Tensor], Tensor], first: Float[Tensor, "1 code"], loss: Reprojection
 ) -> Float[Tensor, "1 code"]:
     change, size = torch.zeros_like(first, requires_grad=True), first.square().mean().sqrt()
     optimizer = torch.optim.Adam([change], _RATE)

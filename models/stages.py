@@ -15,6 +15,8 @@ from shapehd.models.networks import GridDecoder, ShapeNet, SketchNet
 from shapehd.models.optimizers import make_optimizer
 from shapehd.models.team import shared
 
+_PLACING_WEIGHT = 0.05
+
 
 class Stage(Protocol):
     learners: dict[str, Learner]
@@ -46,17 +48,18 @@ class Shape:
         self.learners: dict[str, Learner] = {"shape_net": (shape_net, self.optimizer)}
         self.sketch_net, self.balance = sketch_net and frozen(sketch_net), config.balance
 
-    def logits(self, batch: Batch) -> Tensor:
+    def logits(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         maps = batch.image
         if self.sketch_net and len(maps):
             maps = self.sketch_net.sketch(maps)
         parts = [part for part in (maps, batch.sketch) if len(part)]
-        return self.forward(torch.cat(parts), batch.phase)
+        return self.forward(torch.cat(parts), batch.phase, batch.truth)
 
     def step(self, batch: Batch) -> dict[str, Tensor]:
-        loss = losses.voxel_loss(self.logits(batch), batch.occupancy, self.balance)
-        _descend(self.optimizer, loss)
-        return {"loss": loss}
+        logits, figures = self.logits(batch)
+        loss = losses.voxel_loss(logits, batch.occupancy, self.balance)
+        _descend(self.optimizer, loss + _PLACING_WEIGHT * figures.get("placing", 0))
+        return {"loss": loss} | figures
 
 
 class _CriticLoss(nn.Module):
@@ -105,16 +108,18 @@ class Finetune:
         self.learners = supervised.learners
 
     def step(self, batch: Batch) -> dict[str, Tensor]:
-        logits = self.supervised.logits(batch)
+        logits, figures = self.supervised.logits(batch)
         voxel = losses.voxel_loss(logits, batch.occupancy, self.config.balance)
         (supervised,) = torch.autograd.grad(voxel, logits)
         occupancy = logits.sigmoid()
         naturalness, slope = _naturalness(self.critic, occupancy)
         (natural,) = torch.autograd.grad(occupancy, logits, slope)
         alpha = losses.naturalness_weight(supervised, natural, self.config)
-        _descend(self.supervised.optimizer, logits, supervised.addcmul_(alpha, natural))
+        # This has the gradient that was put together at the logits.
+        stand_in = logits.flatten() @ supervised.addcmul_(alpha, natural).flatten()
+        _descend(self.supervised.optimizer, stand_in + _PLACING_WEIGHT * figures.get("placing", 0))
         loss = voxel + alpha * naturalness
-        return {"loss": loss, "voxel": voxel, "naturalness": naturalness, "alpha": alpha}
+        return {"loss": loss, "voxel": voxel, "naturalness": naturalness, "alpha": alpha} | figures
 
 
 @torch.no_grad()

@@ -44,7 +44,7 @@ _ENCODER = {"image_size", "encoder_width", "encoder_blocks"}
 _DECODER = {"code_size", "decoder_widths", "logit_gain", "frame"}
 _SIZED_BY = {
     "sketch": _ENCODER | {"sketch_decoder"},
-    "shape": _ENCODER | _DECODER | {"direct"},
+    "shape": _ENCODER | _DECODER | {"direct", "lift"},
     "prior": _DECODER | {"critic_widths"},
     "finetune": set(),
 }

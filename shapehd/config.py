@@ -120,6 +120,8 @@ class NetworkConfig(Section):
     """MarrNet's ablation: the shape network reads the image itself, and there are no sketches."""
     frame: Literal["world", "viewer"] = "world"
     """The frame of the predicted grid: ShapeHD's, or MarrNet's."""
+    lift: bool = False
+    """Ours: the visible surface is placed in the grid and reaches the decoder beside the code."""
     code_size: PositiveInt = 200
     """Length of the shape code (section 3)."""
     decoder_widths: Widths = (512, 256, 128, 64, 32)
@@ -128,6 +130,11 @@ class NetworkConfig(Section):
     """Ours: scales the decoder's output. Sure cells need logits that a short run cannot reach."""
     critic_widths: Widths = (64, 64, 128, 256, 512)
     """Channels down to 4^3, as in the released code."""
+
+    @property
+    def lifts(self) -> bool:
+        """Lifting needs sketches, and is for the world frame."""
+        return self.lift and not self.direct and self.frame == "world"
 
     @property
     def stride(self) -> int:

@@ -43,7 +43,7 @@ def test_every_preset_goes_from_an_image_to_128_cubed_to_a_score(preset):
     config = make_config({"preset": preset}).network
     size, stride = config.image_size, config.stride
     sketch = SketchNet(config).eval().sketch(torch.rand(1, 3, size, size))
-    logits = ShapeNet(config).eval()(sketch)
+    logits, _ = ShapeNet(config).eval()(sketch)
     assert (sketch.shape, logits.shape) == ((1, 5, size, size), (1, 128, 128, 128))
     assert Critic(config)(logits[:, ::stride, ::stride, ::stride]).shape == (1,)
 
@@ -112,7 +112,7 @@ def test_frozen_networks_predict_what_plain_ones_do(monkeypatch, bfloat16, toler
     expected = plain.occupancy(*(plain.twin(*pair, config).eval() for pair in ours.items()), image)
     monkeypatch.setattr(device, "has_bfloat16", lambda _: bfloat16)
     sketch_net, shape_net = map(frozen, ours.values())
-    found = shape_net(sketch_net.sketch(image.to(device.best_device()))).sigmoid().cpu()
+    found = shape_net(sketch_net.sketch(image.to(device.best_device())))[0].sigmoid().cpu()
     assert (found - expected).norm() < tolerance * (expected - expected.mean()).norm()
 
 

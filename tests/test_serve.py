@@ -83,7 +83,8 @@ def test_deployments_run_refuse_bad_parameters_and_resume_after_a_kill(workspace
                 printed["Prefect"], headers={"Accept": "text/html"}, follow_redirects=True
             ).text
         )
-        assert httpx.get(f"{api}/health", headers={"Host": "rebound.test"}).status_code == 400
+        for foreign in ({"Host": "rebound.test"}, {"Origin": "https://elsewhere.test"}):
+            assert httpx.get(f"{api}/health", headers=foreign).status_code == 403
         names = {flow["name"] for flow in post(api, "flows/filter").json()}
         assert names == {"pipeline", "dataset", "render", "voxelize", "train", "evaluate"}
         for bad in [
