@@ -8,7 +8,8 @@ from torch.nn import functional
 from shapehd.config import make_config
 from shapehd.models.batches import Batches
 from shapehd.models.lifting import lifted
-from shapehd.models.placing import SIDE, Pixels, Placement, Placer, _upright_cameras
+from shapehd.models.networks import GridDecoder
+from shapehd.models.placing import SIDE, Drift, Pixels, Placement, Placer, _upright_cameras
 
 CLEAN = {"batch": 24, "predicted_share": 0, "augment": 0, "normals": "true"}
 
@@ -52,7 +53,7 @@ def test_right_guesses_give_the_right_camera(batch):
             guesses = torch.cat([4 * places, normals, (8 * on_object - 5).expand(-1, -1, 2)], dim=2)
             return guesses, torch.zeros(len(guesses), 9), torch.zeros(len(guesses), 1, 6)
 
-    placement, sureness, _ = Knowing([8] * 5)(batch.sketch, [], None)
+    placement, sureness, *_ = Knowing([8] * 5)(batch.sketch, [], None)
     cosines = ((placement.rotation * batch.truth.rotation).sum(dim=(1, 2)) - 1) / 2
     assert cosines.min() > np.cos(np.radians(4)) and sureness.min() > 0.9
     assert placement.scale == pytest.approx(true_placement(batch)[0].scale.numpy(), rel=0.05)
@@ -62,3 +63,12 @@ def test_the_cameras_that_are_scored_are_upright_rotations():
     cameras = _upright_cameras(torch.device("cpu")).view(-1, 3, 3)
     assert torch.linalg.det(cameras).numpy() == pytest.approx(1, abs=1e-5)
     assert cameras[:, 1, 0].abs().max() < 1e-6 and cameras[:, 1, 1].max() < 0
+
+
+def test_a_drift_reads_the_logits_where_the_shape_has_gone():
+    decoder = GridDecoder(make_config({"preset": "demo"}).network)
+    code, shifts = torch.randn(2, 64), torch.tensor([[[0.0, 0, 0]], [[8, 0, -16]]]) / 128
+    still, moved = decoder(code), decoder(code, drift=Drift(torch.ones(2, 1, 1), shifts))
+    torch.testing.assert_close(moved[0], still[0], atol=0.1, rtol=0)
+    torch.testing.assert_close(moved[1, :-8, :, 16:], still[1, 8:, :, :-16], atol=0.1, rtol=0)
+    assert (moved[1] - still[1]).abs().max() > 1

@@ -14,6 +14,7 @@ from shapehd.config import STAGES
 from shapehd.errors import ShapeHDError
 from shapehd.frames import to_cells
 from shapehd.models import augment, batches, device, loop, train
+from shapehd.models.history import stage_curves
 from shapehd.models.preprocess import Crop
 from shapehd.models.train import Training
 from shapehd.workspace import Workspace
@@ -316,7 +317,11 @@ def test_a_killed_process_resumes_to_the_same_weights(bare, training):
     torch.testing.assert_close(
         weights(killed, "sketch"), weights(unbroken, "sketch"), rtol=0, atol=0
     )
-    assert [path.name for path in killed.folder("sketch").iterdir()] == [loop.WEIGHTS]
+    assert {path.name for path in killed.folder("sketch").iterdir()} == {
+        loop.WEIGHTS,
+        "curves.jsonl",
+    }
+    assert list(stage_curves(killed.folder("sketch"))["loss"]) == list(range(1, 61))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
