@@ -5,11 +5,14 @@ import pytest
 import torch
 from torch.nn import functional
 
+import shapehd
 from shapehd.config import make_config
 from shapehd.models.batches import Batches
 from shapehd.models.lifting import lifted
 from shapehd.models.networks import GridDecoder
 from shapehd.models.placing import SIDE, Drift, Pixels, Placement, Placer, _upright_cameras
+from shapehd.models.train import Training
+from shapehd.workspace import Workspace
 
 CLEAN = {"batch": 24, "predicted_share": 0, "augment": 0, "normals": "true"}
 
@@ -72,3 +75,18 @@ def test_a_drift_reads_the_logits_where_the_shape_has_gone():
     torch.testing.assert_close(moved[0], still[0], atol=0.1, rtol=0)
     torch.testing.assert_close(moved[1, :-8, :, 16:], still[1, 8:, :, :-16], atol=0.1, rtol=0)
     assert (moved[1] - still[1]).abs().max() > 1
+
+
+def test_a_lifting_model_trains_learns_its_poses_refines_and_reloads(workspace, data):
+    changes = {"network": {"lift": True}, "shape": {"steps": 60}, "finetune": {"steps": 2}}
+    training, placing = Training(place := Workspace(workspace), place.config(changes), data), []
+    training.train("shape", lambda _, figures: placing.append(figures["placing"]))
+    assert np.mean(placing[-10:]) < np.mean(placing[:5]) - 0.2
+    for stage in ("prior", "finetune"):
+        training.train(stage)
+    model, view = shapehd.load_model(workspace), data.view("jig/0.OBJ", 0)
+    assert model.shape_net.lifter
+    plain, refined = (model.predict(view, "depth", refine=flag).occupancy for flag in (False, True))
+    assert 0 < np.abs(plain - refined).mean() < 0.05
+    truth = data.occupancy("jig/0.OBJ")
+    assert plain[truth].mean() > 3 * plain[~truth].mean()
