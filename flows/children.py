@@ -1,5 +1,6 @@
 """Helper processes that never outlive the command that started them."""
 
+import gc
 import os
 import runpy
 import signal
@@ -44,6 +45,7 @@ def _run_until_orphaned() -> None:
         os.killpg(0, signal.SIGKILL)
 
     threading.Thread(target=watch, daemon=True).start()
+    gc.set_threshold(50_000)  # Servers start far sooner so, and hold no large arrays.
     del sys.argv[0]
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
 

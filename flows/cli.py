@@ -10,6 +10,7 @@ from pathlib import Path
 
 from shapehd import DEFAULT_WORKSPACE
 from shapehd.errors import ShapeHDError
+from shapehd.machine import starting_up
 
 _FLOWS = {
     "run": "every flow in order; with no MESHES, on built-in sample shapes",
@@ -32,7 +33,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
     try:
         module, name = arguments.runs
-        getattr(import_module(f"shapehd.flows.{module}"), name)(arguments)
+        with starting_up():
+            run = getattr(import_module(f"shapehd.flows.{module}"), name)
+        run(arguments)
     except (ShapeHDError, OSError) as error:
         sys.exit(f"shapehd: {error}")
     except KeyboardInterrupt:

@@ -12,6 +12,7 @@ from shapehd import open_dataset
 from shapehd.errors import ShapeHDError
 from shapehd.flows.options import settings_of
 from shapehd.flows.words import command, short
+from shapehd.machine import starting_up
 from shapehd.meshes.tree import check_root
 from shapehd.progress import say
 from shapehd.workspace import Workspace
@@ -80,7 +81,8 @@ def _run_flow(arguments: Namespace, workspace: Workspace) -> Any:
         if name != "check":
             stack.enter_context(workspace.locked("dataset" if module == "dataset" else "models"))
         say(f"Starting Prefect and MLflow for {short(workspace.root)}")
-        with workspace.turn():  # Two commands must not make the two databases at once.
+        # Two commands must not make the two databases at once.
+        with workspace.turn(), starting_up():
             wait = stack.enter_context(prefect_server(workspace))
             from shapehd.flows.store import connected, experiment_id
 

@@ -22,7 +22,6 @@ from shapehd.meshes.own_splits import own_splits
 from shapehd.meshes.sources import Found, find_sources, select
 from shapehd.meshes.tree import Tree
 from shapehd.progress import say
-from shapehd.samples.meshes import write_samples
 from shapehd.shards import PARTS, Part
 from shapehd.splits import check_given
 from shapehd.states import commit_state, read_ledger
@@ -136,6 +135,8 @@ def _update(
 
 def _find(tree: Tree, workspace: Workspace, config: Config) -> Found:
     if not config.meshes:
+        from shapehd.samples.meshes import write_samples  # Its trimesh is slow to import.
+
         return Found(select(write_samples(tree.root, config.source.samples), config.source), {})
     check_still_mounted(tree.root, workspace.dataset)
     return find_sources(tree, config.source, ignoring=workspace.samples)

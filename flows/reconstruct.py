@@ -9,6 +9,7 @@ from pathlib import Path
 from shapehd import load_model
 from shapehd.errors import ShapeHDError
 from shapehd.files import find_files
+from shapehd.machine import starting_up
 from shapehd.models.inputs import Box
 from shapehd.models.shape import check_suffix
 from shapehd.progress import say
@@ -36,7 +37,8 @@ def reconstruct(arguments: Namespace) -> None:
     targets = _targets(items, arguments.out, arguments.format)
     box = arguments.box and _box(arguments.box)
 
-    model = load_model(arguments.model or arguments.workspace, workspace=arguments.workspace)
+    with starting_up():
+        model = load_model(arguments.model or arguments.workspace, workspace=arguments.workspace)
     complete = partial(model.complete, kind=arguments.depth_kind or "z", focal_px=arguments.focal)
     failures = 0
     for item, target in zip(items, targets, strict=True):

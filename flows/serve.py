@@ -19,6 +19,7 @@ from shapehd.flows.children import child
 from shapehd.flows.options import settings_of
 from shapehd.flows.server import listen, prefect_server, served_addresses, without_password
 from shapehd.flows.words import program
+from shapehd.machine import starting_up
 from shapehd.meshes.tree import check_root
 from shapehd.progress import say
 from shapehd.workspace import Workspace
@@ -41,7 +42,7 @@ def serve(arguments: Namespace) -> None:
         stack.enter_context(workspace.locked("servers"))
         workspace.prefect.mkdir(exist_ok=True)
         workspace.serving.unlink(missing_ok=True)
-        with workspace.turn():
+        with workspace.turn(), starting_up():
             port = _PREFECT_PORT if arguments.port is None else arguments.port
             wait = stack.enter_context(prefect_server(workspace, port))
             _check_schedule(arguments.schedule)

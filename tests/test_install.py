@@ -51,9 +51,17 @@ def install(tmp_path):
     return run_from
 
 
+@pytest.mark.slow
 def test_a_wheel_runs_the_whole_pipeline(install, tmp_path):
     (tmp_path / "tiny.toml").write_text(TINY.replace("steps = 80", "steps = 4"))
     assert "version 1 of shapehd" in install("wheel")("run", "--config", tmp_path / "tiny.toml")
+
+
+def test_a_wheel_has_its_pages(install, project):
+    place = project / "workspace"
+    assert "1 trials" in install("wheel")(
+        "study", f"a={place}", f"b={place}", "-w", place, "--trials", 1
+    )
 
 
 def test_a_git_url_reconstructs(install, project):
@@ -61,7 +69,7 @@ def test_a_git_url_reconstructs(install, project):
     assert install("git")("reconstruct", example, "-w", project / "workspace") == "example.glb\n"
 
 
-@pytest.mark.demo
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["wheel", "git"])
 def test_the_demo_beats_each_categorys_mean_shape(install, kind):
     rows = {

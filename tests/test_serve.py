@@ -183,6 +183,7 @@ def test_a_port_in_use_is_named(tmp_path):
     assert f"port {port} (Address already in use)" in line
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a worker that has no GPU")
 def test_stages_run_in_order_on_their_pool_and_a_killed_one_resumes(workspace, servers, tmp_path):
     api = servers["PREFECT_API_URL"]
