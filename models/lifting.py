@@ -10,7 +10,7 @@ from torch.nn import functional
 from shapehd.config import NetworkConfig
 from shapehd.models.device import mixed_precision
 from shapehd.models.layers import Normed
-from shapehd.models.placing import CROP_WIDTH, Drift, Pixels, Placement, Placer, Truth
+from shapehd.models.placing import CROP_WIDTH, Pixels, Placement, Placer, Truth
 from shapehd.models.preprocess import RELIEF_GAIN
 
 _CHANNELS = 16
@@ -36,9 +36,9 @@ class Lifter(nn.Module):
 
     def forward(
         self, sketch: Float[Tensor, "b 5 s s"], levels: list[Tensor], truth: Truth | None
-    ) -> tuple[list[Tensor], dict[str, Tensor], Drift | None]:
-        """Return the features, from 4^3 up, and the placer's figures and drift."""
-        placement, sureness, figures, drift = self.placer(sketch, levels, truth)
+    ) -> tuple[list[Tensor], dict[str, Tensor]]:
+        """Return the features, from 4^3 up, and the placer's figures."""
+        placement, sureness, figures = self.placer(sketch, levels, truth)
         volume = lifted(sketch, placement, self.side)
         with mixed_precision(sketch):
             # A rough sketch, or an unsure pose, lets the code count for more.
@@ -49,7 +49,7 @@ class Lifter(nn.Module):
             for down in self.downs:
                 features.append(down(volume))
                 volume = features[-1].relu()
-        return features[::-1], figures, drift
+        return features[::-1], figures
 
 
 @torch.no_grad()

@@ -191,7 +191,7 @@ class Model:
     def _shape(
         self, maps: Tensor, sketch: Tensor | None, photo: Picture | None, refine: bool
     ) -> Shape:
-        code, lifted, *_ = self._shape_net.encode((maps if sketch is None else sketch)[None])
+        code, lifted, _ = self._shape_net.encode((maps if sketch is None else sketch)[None])
         decoder = partial(self._shape_net.decoder, lifted=lifted)
 
         def decode(code: Tensor) -> Shape:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
+from torch.nn import functional
 
 from shapehd.config import NetworkConfig
 from shapehd.frames import GRID_SIZE
@@ -14,7 +15,7 @@ from shapehd.models.device import mixed_precision
 from shapehd.models.encoder import ResNet
 from shapehd.models.layers import Normed, to_cells
 from shapehd.models.lifting import Lifter
-from shapehd.models.placing import Drift, Truth
+from shapehd.models.placing import Truth
 
 Phase = tuple[int, int, int]
 """Selects the cells `[x::stride, y::stride, z::stride]` of a grid."""
@@ -108,13 +109,15 @@ class GridDecoder(nn.Module):
         kernel = torch.empty(widths[-1], 1, 4, 4, 4).uniform_(-1, 1) / (8 * widths[-1]) ** 0.5
         self.kernel = nn.Parameter(kernel)
         self.bias = nn.Parameter(torch.tensor(-3.0))  # Most of any grid is empty.
+        identity = torch.eye(GRID_SIZE // self.stride, device="cpu")[None]
+        weights = functional.interpolate(identity, GRID_SIZE, mode="linear")[0]
+        self.interpolation = nn.Buffer(weights, persistent=False)
 
     def forward(
         self,
         code: Float[Tensor, "b code"],
         phase: Phase | None = None,
         lifted: Sequence[Tensor] = (),
-        drift: Drift | None = None,
     ) -> Float[Tensor, "b x y z"]:
         """Return the logits of all cells, or of those in `phase`, with `lifted` features added."""
         with mixed_precision(code):
@@ -124,32 +127,21 @@ class GridDecoder(nn.Module):
                 if lifted and not isinstance(layer, nn.ReLU):
                     features = features + lifted[number // 2]
             logits = to_cells(features, self.gain * self.kernel)
-            if self.stride > 1 or drift:
-                x, y, z = self._interpolation(phase, drift, code.device)
-                logits = (logits.flatten(1, 2) @ z.mT).unflatten(1, logits.shape[1:3])
-                logits = (x @ (y[:, None] @ logits).flatten(2)).unflatten(2, (y.shape[1], -1))
+            if self.stride > 1:
+                parts = (
+                    [slice(first, None, self.stride) for first in phase]
+                    if phase
+                    else [slice(None)] * 3
+                )
+                x, y, z = (self.interpolation[:, part] for part in parts)
+                logits = (x.T @ (y.T @ (logits @ z)).flatten(2)).unflatten(2, (y.shape[1], -1))
         return logits.float() + self.bias
-
-    def _interpolation(
-        self, phase: Phase | None, drift: Drift | None, device: torch.device
-    ) -> Float[Tensor, "3 b cells own"]:
-        """Return, for each axis, the weights that take the decoder's own cells to the grid's."""
-        cells = torch.arange(0, GRID_SIZE, self.stride if phase else 1, device=device)[
-            None, :, None
-        ]
-        points = (cells + torch.tensor(phase or (0, 0, 0), device=device) + 0.5) / GRID_SIZE - 0.5
-        if drift:
-            points = drift.scale * points + drift.shift
-        side = GRID_SIZE // self.stride
-        places = ((points + 0.5) * side - 0.5).clamp(0, side - 1).permute(2, 0, 1)
-        return (1 - (places[..., None] - torch.arange(side, device=device)).abs()).clamp(min=0)
 
 
 class Encoding(NamedTuple):
     code: Float[Tensor, "b code"]
     lifted: list[Tensor]
     figures: dict[str, Tensor]
-    drift: Drift | None = None
 
 
 class ShapeNet(nn.Module):
@@ -166,15 +158,11 @@ class ShapeNet(nn.Module):
         with mixed_precision(maps):
             levels = self.encoder(maps[:, :4])
             code = self.code(levels[-1].mean(dim=(2, 3))).float()
-        return (
-            Encoding(code, *self.lifter(maps, levels, truth))
-            if self.lifter
-            else Encoding(code, [], {})
-        )
+        return Encoding(code, *(self.lifter(maps, levels, truth) if self.lifter else ([], {})))
 
     def forward(
         self, maps: Float[Tensor, "b c s s"], phase: Phase | None = None, truth: Truth | None = None
     ) -> tuple[Float[Tensor, "b x y z"], dict[str, Tensor]]:
         """Return the logits and, given the `truth` of the sketches' places, how well they fit."""
-        code, lifted, figures, drift = self.encode(maps, truth)
-        return self.decoder(code, phase, lifted, drift), figures
+        code, lifted, figures = self.encode(maps, truth)
+        return self.decoder(code, phase, lifted), figures

@@ -84,24 +84,12 @@ class Truth(NamedTuple):
     rotation: Float[Tensor, "b 3 3"]
 
 
-class Drift(NamedTuple):
-    """A shape that was lifted too large or too high has its point p at `scale * p + shift`.
-
-    It is as good, so training follows it there. Otherwise the decoder would blur; and if it were
-    given the true place, it would learn to read the hidden side's extent from that.
-    """
-
-    scale: Float[Tensor, "b 1 1"]
-    shift: Float[Tensor, "b 1 3"]
-
-
 class Placed(NamedTuple):
     placement: Placement
     sureness: Float[Tensor, "b 1"]
     """The probability that the rotation is within eight degrees."""
     figures: dict[str, Tensor]
     """In training, `placing` is a loss."""
-    drift: Drift | None = None
 
 
 class Placer(nn.Module):
@@ -153,9 +141,7 @@ class Placer(nn.Module):
             "placing": laplace + 0.1 * fisher,
             "degrees": cosines.clamp(-1, 1).acos().rad2deg().median(),
         }
-        right = Placement.fitted(found.rotation, seen, true)
-        scale = found.scale / right.scale
-        return Placed(found, chance, figures, Drift(scale, found.shift - scale * right.shift))
+        return Placed(_for_training(found, seen, true), chance, figures)
 
     def _guess(self, levels: list[Tensor], seen: Pixels) -> tuple[Tensor, Tensor, Tensor]:
         """Return the pixels' places, normals and the logarithms of their sureness; a hunch of the
@@ -171,6 +157,17 @@ class Placer(nn.Module):
                 own.unflatten(2, (SIDE, -1))
             )
             return self.last(features).flatten(2).mT.float(), hunch.float(), trust[:, None].float()
+
+
+def _for_training(found: Placement, seen: Pixels, true: Pixels) -> Placement:
+    """Keep the errors that spoil a shape: of the rotation, and of the plane of symmetry.
+
+    One that is a little too large or too high is as good, and the decoder must not blur for it.
+    """
+    taught = Placement.fitted(found.rotation, seen, true)
+    sideways = true.mean(found(seen).points - taught(seen).points)[..., 0]
+    taught.shift[..., 0] += sideways.clamp(-0.03, 0.03)
+    return taught
 
 
 @cache

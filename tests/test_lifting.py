@@ -9,8 +9,7 @@ import shapehd
 from shapehd.config import make_config
 from shapehd.models.batches import Batches
 from shapehd.models.lifting import lifted
-from shapehd.models.networks import GridDecoder
-from shapehd.models.placing import SIDE, Drift, Pixels, Placement, Placer, _upright_cameras
+from shapehd.models.placing import SIDE, Pixels, Placement, Placer, _upright_cameras
 from shapehd.models.train import Training
 from shapehd.workspace import Workspace
 
@@ -66,15 +65,6 @@ def test_the_cameras_that_are_scored_are_upright_rotations():
     cameras = _upright_cameras(torch.device("cpu")).view(-1, 3, 3)
     assert torch.linalg.det(cameras).numpy() == pytest.approx(1, abs=1e-5)
     assert cameras[:, 1, 0].abs().max() < 1e-6 and cameras[:, 1, 1].max() < 0
-
-
-def test_a_drift_reads_the_logits_where_the_shape_has_gone():
-    decoder = GridDecoder(make_config({"preset": "demo"}).network)
-    code, shifts = torch.randn(2, 64), torch.tensor([[[0.0, 0, 0]], [[8, 0, -16]]]) / 128
-    still, moved = decoder(code), decoder(code, drift=Drift(torch.ones(2, 1, 1), shifts))
-    torch.testing.assert_close(moved[0], still[0], atol=0.1, rtol=0)
-    torch.testing.assert_close(moved[1, :-8, :, 16:], still[1, 8:, :, :-16], atol=0.1, rtol=0)
-    assert (moved[1] - still[1]).abs().max() > 1
 
 
 def test_a_lifting_model_trains_learns_its_poses_refines_and_reloads(workspace, data):

@@ -5,6 +5,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import time
 from contextlib import contextmanager, suppress
 from functools import partial
 
@@ -155,6 +156,8 @@ def test_a_schedule_builds_just_the_new_mesh_and_retrains_only_then(
     ]
     env = {name: value for name, value in servers.items() if name.startswith("PREFECT")}
 
+    began = round(1000 * time.time())
+
     def reruns():
         return [run for run in runs_of(api, "pipeline", "COMPLETED") if run["auto_scheduled"]]
 
@@ -173,7 +176,7 @@ def test_a_schedule_builds_just_the_new_mesh_and_retrains_only_then(
     builds = client.search_runs(["1"], "run_name = 'dataset' and status = 'FINISHED'")
     assert [run.data.metrics["built"] for run in builds if run.data.metrics["built"]] == [1, 6]
     assert len(client.search_model_versions()) == 2
-    assert len(client.search_runs(["1"], "run_name = 'evaluate'")) == 2
+    assert len(client.search_runs(["1"], f"run_name = 'evaluate' and created > {began}")) == 1
 
 
 def test_a_port_in_use_is_named(tmp_path):
