@@ -19,7 +19,7 @@ def show(arguments: Namespace) -> None:
         rows = registry.versions(client)
     table = pd.DataFrame(rows, columns=_COLUMNS).rename(columns=lambda c: c.removeprefix("test_"))
     shown = {
-        "champion": lambda is_it: "*" * is_it,
+        "champion": lambda is_it: "*" if is_it else "",
         "created": lambda time: time[:16].replace("T", " "),
     }
     print(

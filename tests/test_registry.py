@@ -81,6 +81,7 @@ def test_promoting_and_rolling_back_outlast_another_evaluation(variant, data, wo
     assert enter(good := variant("good")) == ("3", "3")
     assert cli("promote", "--back") == "Version 2 is the champion.\n"
     assert enter(good) == ("3", "2")
+    assert ["*" in line for line in cli("models").splitlines()] == [False, False, True, False]
     first, second, _ = json.loads(cli("models", "--json"))
     assert second["champion"] and second["a_score"] == "0.5000" and "did not" in second["verdict"]
     assert first["dataset"] == data.id and float(first["test_iou_depth"]) > 0 and first["code"]
