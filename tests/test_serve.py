@@ -132,6 +132,7 @@ def test_deployments_run_refuse_bad_parameters_and_resume_after_a_kill(workspace
         assert process.wait(60) == 0 and processes_in(tmp_path) == []
 
 
+@pytest.mark.slow
 def test_a_schedule_builds_just_the_new_mesh_and_retrains_only_then(
     workspace, servers, project, tmp_path
 ):
