@@ -11,7 +11,7 @@ from jaxtyping import Bool, Shaped
 from shapehd.dataset import Dataset
 from shapehd.evaluation.published import Published, on_shapenet
 from shapehd.images import Picture
-from shapehd.models.inputs import Box, Input, read_box, read_mask, read_photo
+from shapehd.models.inputs import Box, Input, read_box, read_mask, read_photo, whitened
 from shapehd.models.model import INPUTS, InputKind, Model
 from shapehd.models.shape import Shape
 
@@ -53,4 +53,4 @@ def framed(
     if mask is None:
         return rgb, None if box is None else read_box(box, rgb)
     region = read_mask(mask, rgb)
-    return np.where(region[..., None], rgb, np.uint8(255)), region
+    return whitened(rgb, region), region

@@ -25,7 +25,7 @@ LOWER_IS_BETTER = ("chamfer", "emd")
 
 _F_DISTANCE = 0.01
 _F_POINTS = 65_536
-"""So dense that a chair scores 1.00 against itself. With 1,024 points it would score 0.1."""
+"""So dense that a chair scores 1.00 against itself."""
 _F_PROBES = 4096
 """Of those points are looked up in the other cloud."""
 

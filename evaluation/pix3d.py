@@ -10,11 +10,10 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from shapehd.errors import ShapeHDError
 from shapehd.evaluation.benchmark import Benchmark, Example, framed
 from shapehd.evaluation.published import on_pix3d_chairs
+from shapehd.evaluation.shape_files import read_shape
 from shapehd.meshes.categories import chosen_names, plain_name
 from shapehd.models.model import InputKind, Model
 from shapehd.models.shape import Shape
-from shapehd.voxelize.files import load_grid
-from shapehd.voxelize.turn import grid_to_world
 
 _OFFICIAL_CHAIRS = 2894
 _Row = tuple[float, float, float]
@@ -66,7 +65,7 @@ def pix3d(root: Path, categories: Sequence[str], framing: str) -> Benchmark:
         f"Pix3D's shapes, in photos framed by: {framing}",
         ("image",),
         examples,
-        lambda name: grid_to_world(load_grid(root / name), up="z", front="y"),
+        lambda name: read_shape(root / name, up="z", front="y"),
         predict,
         on_pix3d_chairs() if is_official else [],
     )

@@ -36,11 +36,9 @@ def write_report(folder: Path, results: Results, data: Dataset, model_folder: Pa
     (folder / "summary.json").write_text(json.dumps(results.summary, indent=2), encoding="utf-8")
     if results.benchmark.name == "test":
         gallery(model, data, spread(results.benchmark.examples, 9)).save(folder / GALLERY)
-        # A photo to try `reconstruct` on: a test view, from where a person would stand.
-        shape_id = spread(samples, 1).shape_id.iloc[0]
-        views = data.views[data.views.shape_id == shape_id]
-        view = views.view[(views.elevation - 20).abs().idxmin()]
-        Image.fromarray(data.view(shape_id, view).rgb).save(folder / EXAMPLE)
+        # A photo to try `reconstruct` on.
+        view = data.standing_view(spread(samples, 1).shape_id.iloc[0])
+        Image.fromarray(view.rgb).save(folder / EXAMPLE)
 
     sections = [
         {

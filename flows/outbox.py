@@ -7,7 +7,7 @@ been delivered. The folder goes when the run has ended and all of it has arrived
 import json
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 from mlflow import MlflowClient, entities
 from mlflow.exceptions import MlflowException
 
-from shapehd.files import write_json
+from shapehd.files import append_json_line, json_lines, write_json
 from shapehd.progress import say
 
 Event = dict[str, Any]
@@ -36,8 +36,7 @@ class Outbox:
 
     def add(self, kind: str, **fields: Any) -> None:
         event = {"kind": kind, "time": round(1000 * time.time()), **fields}
-        with self._events.open("a", encoding="utf-8") as file:
-            file.write(f"\n{json.dumps(event, default=str)}\n")
+        append_json_line(self._events, event)
 
     def deliver(self, client: MlflowClient, experiment: str) -> str | None:
         """Send what has not arrived yet, and return the run's id. Sending twice does no harm."""
@@ -46,7 +45,7 @@ class Outbox:
             file.seek(note["bytes"])
             text = file.read().rpartition(b"\n")[0]
         has_ended = False
-        for kind, alike in groupby(_parsed(text), lambda event: event["kind"]):
+        for kind, alike in groupby(json_lines(text), lambda event: event["kind"]):
             events, has_ended = list(alike), has_ended or kind == "end"
             if kind == "start":
                 note["run"] = self._start(client, experiment, events[0])
@@ -104,14 +103,8 @@ def deliver_abandoned(folder: Path, deliver: Callable[[Outbox], object]) -> None
     for events in sorted(folder.glob("*/events.jsonl")):
         box = Outbox(events.parent)
         with suppress(Timeout, FileNotFoundError), box.writing.acquire(timeout=0):
-            if not (kinds := {event["kind"] for event in _parsed(events.read_bytes())}):
+            if not (kinds := {event["kind"] for event in json_lines(events.read_bytes())}):
                 continue
             if "end" not in kinds:
                 box.add("end", status="KILLED", time=round(1000 * events.stat().st_mtime))
             deliver(box)
-
-
-def _parsed(text: bytes) -> Iterator[Event]:
-    for line in text.splitlines():
-        with suppress(ValueError):  # A crash may cut a line short.
-            yield json.loads(line)

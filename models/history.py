@@ -1,15 +1,13 @@
 """What a stage's folder keeps of how its training went. A finished model takes a copy along."""
 
-import json
 import shutil
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import Bool, Float
 
 from shapehd.config import STAGES, StageName
-from shapehd.files import replacing
+from shapehd.files import append_json_line, json_lines, replacing
 from shapehd.images import Picture
 
 _CURVES = "curves.jsonl"
@@ -20,8 +18,7 @@ Curves = dict[str, dict[int, float]]
 
 def record(folder: Path, step: int, figures: dict[str, float]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / _CURVES).open("a", encoding="utf-8") as file:
-        file.write("\n" + json.dumps([step, figures]))
+    append_json_line(folder / _CURVES, [step, figures])
 
 
 def record_shape(
@@ -45,11 +42,10 @@ def copy_history(folder: Path, model_folder: Path, stage: StageName) -> None:
 def stage_curves(folder: Path) -> Curves:
     """Where a resumed run took steps again, the later figures count."""
     curves: Curves = {}
-    for line in (path.read_bytes() if (path := folder / _CURVES).exists() else b"").splitlines():
-        with suppress(ValueError):  # A crash may cut a line short.
-            step, figures = json.loads(line)
-            for name, value in figures.items():
-                curves.setdefault(name, {})[step] = value
+    path = folder / _CURVES
+    for step, figures in json_lines(path.read_bytes() if path.exists() else b""):
+        for name, value in figures.items():
+            curves.setdefault(name, {})[step] = value
     return curves
 
 

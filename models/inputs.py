@@ -42,6 +42,11 @@ def read_mask(mask: Input, like: np.ndarray) -> Bool[np.ndarray, "h w"]:
     return values
 
 
+def whitened(rgb: Picture, region: Bool[np.ndarray, "h w"]) -> Picture:
+    """Return a photo in which all outside `region` is white."""
+    return np.where(region[..., None], rgb, np.uint8(255))
+
+
 def read_box(box: Box, like: np.ndarray) -> Bool[np.ndarray, "h w"]:
     if len(box) != 4 or not np.isfinite(box).all():
         raise ShapeHDError(f"a box is four numbers, left, top, right and bottom, not {box}")

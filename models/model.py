@@ -19,7 +19,7 @@ from shapehd.images import Picture
 from shapehd.models import scans
 from shapehd.models.checkpoints import FORMAT_VERSION, load_networks, save_networks
 from shapehd.models.device import best_device
-from shapehd.models.inputs import Box, Input, read_box, read_depth, read_mask, read_photo
+from shapehd.models.inputs import Box, Input, read_box, read_depth, read_mask, read_photo, whitened
 from shapehd.models.layers import frozen
 from shapehd.models.networks import ShapeNet, SketchNet
 from shapehd.models.pose import find_pose
@@ -91,7 +91,7 @@ class Model:
         region = None if box is None else read_box(box, rgb)
         if chosen is not None:
             region = chosen if region is None else chosen & region
-            rgb = np.where(region[..., None], rgb, np.uint8(255))
+            rgb = whitened(rgb, region)
         picture, sketch = self._look(rgb, region)
         is_blank = (picture.amax(dim=(1, 2)) - picture.amin(dim=(1, 2))).max() < 0.03
         is_sought = region is None

@@ -65,11 +65,9 @@ def mean_chamfer(model: Model, data: Dataset, views: int) -> float:
 def follow_shape(model: Model, data: Dataset, folder: Path, step: int) -> None:
     """Keep the model's idea of one validation shape, seen from where a person would stand."""
     examples = data.examples("val")
-    views = examples[examples.shape_id == examples.shape_id.iloc[len(examples) // 2]]
-    example = views.loc[(views.elevation - 20).abs().idxmin()]
-    view = data.view(example.shape_id, example["view"])
+    view = data.standing_view(shape_id := examples.shape_id.iloc[len(examples) // 2])
     occupancy = model.predict(view, model.inputs[-1]).occupancy
-    record_shape(folder, step, occupancy, view.rgb, data.occupancy(example.shape_id))
+    record_shape(folder, step, occupancy, view.rgb, data.occupancy(shape_id))
 
 
 @torch.no_grad()

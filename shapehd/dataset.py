@@ -70,6 +70,11 @@ class Dataset:
             raise ShapeHDError(f"{shape_id} has {count} views, so no view {view}{remedy}")
         return _open_shard(self.folder, shard).view(row + view)
 
+    def standing_view(self, shape_id: str) -> View:
+        """Return the view that is nearest to where a person would stand."""
+        views = self.views[self.views.shape_id == shape_id]
+        return self.view(shape_id, views.view[(views.elevation - 20).abs().idxmin()])
+
     def occupancy(self, shape_id: str) -> Bool[np.ndarray, "128 128 128"]:
         bits = self.grid_bits(shape_id)
         return np.unpackbits(bits).view(bool).reshape(*bits.shape[:2], -1)

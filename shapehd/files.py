@@ -4,7 +4,7 @@ import json
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +60,19 @@ def remove_partial_files(folder: Path) -> None:
 def write_json(path: Path, content: dict[str, Any]) -> None:
     with replacing(path) as partial:
         partial.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+
+
+def append_json_line(path: Path, content: object) -> None:
+    """It starts a line of its own, since a crash may have cut the last one short."""
+    with path.open("a", encoding="utf-8") as file:
+        file.write(f"\n{json.dumps(content, default=str)}\n")
+
+
+def json_lines(text: bytes) -> Iterator[Any]:
+    """Yield all that `append_json_line` wrote whole."""
+    for line in text.splitlines():
+        with suppress(ValueError):
+            yield json.loads(line)
 
 
 def read_manifest(path: Path, format_version: int) -> dict[str, Any]:

@@ -21,7 +21,7 @@ class Surface:
     """A grid's marching-cubes surface at 0.1, unpadded.
 
     Its triangles are only counted. Those that a sample falls on are worked out then, which is
-    what makes this ten times as fast as meshing.
+    what makes this faster than meshing.
     """
 
     def __init__(self, occupancy: Shaped[np.ndarray, "x y z"]) -> None:
