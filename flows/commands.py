@@ -4,12 +4,12 @@ import json
 import sys
 from argparse import Namespace
 from contextlib import ExitStack, redirect_stdout
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shapehd import open_dataset
 from shapehd.errors import ShapeHDError
+from shapehd.flows.catalogue import BUILDING, flow_named
 from shapehd.flows.options import settings_of
 from shapehd.flows.words import command, short
 from shapehd.machine import starting_up
@@ -21,17 +21,6 @@ if TYPE_CHECKING:
     from shapehd.flows.check import Checked
     from shapehd.flows.evaluate import Evaluation
 
-_FLOW_OF = {
-    "run": ("pipeline", "pipeline"),
-    "dataset": ("dataset", "dataset"),
-    "render": ("dataset", "render"),
-    "voxelize": ("dataset", "voxelize"),
-    "check": ("check", "check"),
-    "train": ("train", "train"),
-    "evaluate": ("evaluate", "evaluate"),
-    "ablate": ("ablate", "ablate"),
-}
-"""Each command's module and flow."""
 _PASSED_ON = ("stage", "refine", "model", "against", "pix3d", "pascal3d", "categories", "parts")
 
 
@@ -64,7 +53,7 @@ def _run_flow(arguments: Namespace, workspace: Workspace) -> Any:
     from shapehd.flows.server import prefect_server
 
     # What can be refused is refused before any server starts.
-    module, name = _FLOW_OF[arguments.command]
+    name = "pipeline" if arguments.command == "run" else arguments.command
     given: dict[str, Any] = {} if name == "check" else {"settings": settings_of(arguments)}
     config = workspace.config(given.get("settings"))
     if name in ("check", "train", "evaluate", "ablate"):
@@ -79,14 +68,14 @@ def _run_flow(arguments: Namespace, workspace: Workspace) -> Any:
 
     with ExitStack() as stack, redirect_stdout(sys.stderr):
         if name != "check":
-            stack.enter_context(workspace.locked("dataset" if module == "dataset" else "models"))
+            stack.enter_context(workspace.locked("dataset" if name in BUILDING else "models"))
         say(f"Starting Prefect and MLflow for {short(workspace.root)}")
         # Two commands must not make the two databases at once.
         with workspace.turn(), starting_up():
             wait = stack.enter_context(prefect_server(workspace))
             from shapehd.flows.store import connected, experiment_id
 
-            flow = getattr(import_module(f"shapehd.flows.{module}"), name)
+            flow = flow_named(name)
             with connected(workspace) as client:  # A new store is made while the server starts.
                 experiment_id(client, workspace)
             wait()

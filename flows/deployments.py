@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from importlib import import_module
 from typing import Any
 
 from prefect import get_client
@@ -13,17 +12,8 @@ from prefect.workers.process import ProcessWorker
 
 from shapehd.config import Config
 from shapehd.flows import QUIET
+from shapehd.flows.catalogue import DEPLOYED, flow_named
 from shapehd.workspace import Workspace
-
-FLOWS = {
-    "pipeline": "pipeline",
-    "dataset": "dataset",
-    "render": "dataset",
-    "voxelize": "dataset",
-    "train": "train",
-    "evaluate": "evaluate",
-}
-"""Each flow's module."""
 
 _PATHS = ("workspace", "meshes", "pix3d", "pascal3d")
 _ABSOLUTE = "^[/~]"
@@ -35,10 +25,7 @@ def deployment(
 ) -> RunnerDeployment:
     """Describe a deployment. Of `parameters`, it takes those that its flow has as defaults."""
     made = RunnerDeployment.from_flow(
-        getattr(import_module(f"shapehd.flows.{FLOWS[flow]}"), flow),
-        name,
-        entrypoint_type=EntrypointType.MODULE_PATH,
-        **options,
+        flow_named(flow), name, entrypoint_type=EntrypointType.MODULE_PATH, **options
     )
     schema = made._parameter_openapi_schema
     given = {"workspace": str(workspace.root), **parameters}
@@ -65,7 +52,7 @@ def deploy(workspace: Workspace, cpu_pool: str, gpu_pool: str, needs_gpu: bool) 
                 continue
     names, parameters = [], {"train_on": f"train/{gpu_pool}", "needs_gpu": needs_gpu}
     variables = {"env": {name: os.environ[name] for name in QUIET}}
-    for flow in FLOWS:
+    for flow in DEPLOYED:
         pool = gpu_pool if flow == "train" else cpu_pool
         deployment(
             flow, pool, workspace, parameters, work_pool_name=pool, job_variables=variables

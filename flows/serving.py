@@ -17,7 +17,8 @@ from prefect.runner import Runner
 from prefect.schedules import Cron
 from prefect.states import Cancelled, Crashed, Scheduled
 
-from shapehd.flows.deployments import FLOWS, deployment
+from shapehd.flows.catalogue import DEPLOYED
+from shapehd.flows.deployments import deployment
 from shapehd.flows.display import every
 from shapehd.flows.tracking import deliver_late
 from shapehd.progress import say
@@ -32,7 +33,7 @@ def run_deployments(
 ) -> None:
     workspace, runner = Workspace(folder), Runner(name, _POLL_SECONDS, prefetch_seconds=0)
     ids: list[Any] = []
-    for flow in FLOWS:
+    for flow in DEPLOYED:
         schedules = []
         if schedule and flow == ("pipeline" if retrain else "dataset"):
             schedules = [

@@ -54,6 +54,25 @@ def recoloured(image: Float[Tensor, "b 3 s s"], strength: float) -> Float[Tensor
     return pixels.clamp_(-1, 1).view_as(image)
 
 
+def cluttered(
+    image: Float[Tensor, "b 3 s s"], sketch: Float[Tensor, "b 5 s s"], strength: float
+) -> Float[Tensor, "b 3 s s"]:
+    """Give some objects a second colour, and put other objects of the batch beside some."""
+    if not strength:
+        return image
+    count, size, silhouette = len(image), image.shape[-1], sketch[:, 4:]
+    is_painted, is_crowded = torch.rand(2, count, 1, 1, 1, device=image.device)
+    noise = torch.randn(count, 8, 1, 1, device=image.device)
+    by_relief, by_column, by_row, offset, brightness, tint = noise.split([1, 1, 1, 1, 1, 3], dim=1)
+    across = torch.linspace(-1, 1, size, device=image.device)
+    plane = by_relief * sketch[:, :1] + by_column * across + by_row * across[:, None] + offset / 2
+    gain = ((brightness / 2 + tint / 4).exp() - 1) * (is_painted < 0.3 * strength)
+    image = image.addcmul(image + 1, gain * ((8 * plane).clamp_(0, 1) * silhouette)).clamp_(-1, 1)
+    # Half a turn of the columns leaves the other object at both edges.
+    others = image.roll((1, size // 2), (0, 3))
+    return image.lerp_(others, (1 - silhouette) * (is_crowded < 0.2 * strength))
+
+
 def scanned(
     ray_depth: Float[np.ndarray, "h w"],
     normal: Float[np.ndarray, "h w 3"],

@@ -15,7 +15,7 @@ from shapehd.config import Config, StageName
 from shapehd.dataset import Dataset
 from shapehd.errors import ShapeHDError
 from shapehd.models import team
-from shapehd.models.augment import jittered_crop, recoloured, scanned
+from shapehd.models.augment import cluttered, jittered_crop, recoloured, scanned
 from shapehd.models.networks import Phase
 from shapehd.models.placing import Truth, true_pixels
 from shapehd.models.preprocess import depth_input, image_input, mirrored
@@ -105,9 +105,12 @@ class Batches(torch.utils.data.Dataset[Batch]):
         image, sketch, bits = (part.to(device, non_blocking=True) for part in batch[:3])
         if self.needs.grids:
             bits = torch.nn.functional.embedding(bits.int(), _bits_of_bytes(device)).flatten(3)
-        image = recoloured(image.float(), getattr(self.config, "augment", 0))
+        strength, sketch = getattr(self.config, "augment", 0), sketch.float()
+        image = recoloured(image.float(), strength)
+        if self.stage == "sketch":
+            image = cluttered(image, sketch, strength)
         truth = batch.truth and Truth(*(part.to(device, torch.float32) for part in batch.truth))
-        return Batch(image, sketch.float(), bits, batch.phase, truth)
+        return Batch(image, sketch, bits, batch.phase, truth)
 
     def _place(self, example: int, variant: int, mirror: bool) -> tuple[np.ndarray, np.ndarray]:
         pixels, (azimuth, elevation) = (

@@ -3,6 +3,7 @@
 import re
 from itertools import pairwise
 from pathlib import Path
+from typing import Self
 
 import torch
 from jaxtyping import Float
@@ -52,14 +53,47 @@ class ResNet(nn.Module):
             )
             for before, after in pairwise(self.widths)
         )
+        self.backbone = _Backbone(self.widths) if config.backbone and inputs == 3 else None
+        self.is_resnet18 = config.has_resnet18 and not self.backbone
 
     def forward(self, maps: Float[Tensor, "b c s s"]) -> list[Tensor]:
         """Return the features at 1/2, 1/4, 1/8, 1/16 and 1/32 of the size."""
-        levels = [self.conv1(channels_last(maps)).relu_()]
+        maps = channels_last(maps)
+        lent = self.backbone(maps) if self.backbone else None
+        levels = [self.conv1(maps).relu_()]
         features = functional.max_pool2d(levels[0], 3, 2, 1)
-        for layer in self.layers:
-            levels.append(features := layer(features))
+        for number, layer in enumerate(self.layers):
+            features = layer(features) + lent[number] if lent else layer(features)
+            levels.append(features)
         return levels
+
+
+class _Backbone(nn.Module):
+    """A ResNet-18 that stays as ImageNet left it, and lends its features to a small encoder.
+
+    It costs a third of what training it would, and does not forget what photos look like.
+    """
+
+    def __init__(self, widths: list[int]) -> None:
+        super().__init__()
+        self.resnet = ResNet(3, NetworkConfig()).requires_grad_(False).eval()
+        self.adapters = nn.ModuleList(
+            Normed(nn.Conv2d(before, after, 1, bias=False))
+            for before, after in zip(self.resnet.widths[1:], widths[1:], strict=True)
+        )
+
+    def train(self, mode: bool = True) -> Self:
+        self.adapters.train(mode)
+        return self
+
+    def forward(self, image: Float[Tensor, "b 3 s s"]) -> list[Tensor]:
+        levels = self.resnet(image)[1:]
+        return [adapter(level) for adapter, level in zip(self.adapters, levels, strict=True)]
+
+
+def resnet18s(network: nn.Module) -> list[ResNet]:
+    """Return the parts of a network that ImageNet's weights are for."""
+    return [part for part in network.modules() if isinstance(part, ResNet) and part.is_resnet18]
 
 
 def load_imagenet(encoder: ResNet, source: str) -> None:

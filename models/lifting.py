@@ -1,6 +1,7 @@
 """Lifting a sketch's surface into the grid, so that it need not pass through the code."""
 
 from itertools import pairwise
+from typing import NamedTuple
 
 import torch
 from jaxtyping import Float
@@ -8,85 +9,63 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from shapehd.config import NetworkConfig
+from shapehd.models import volumes
+from shapehd.models.cameras import SQUARENESS
 from shapehd.models.device import mixed_precision
 from shapehd.models.layers import Normed
-from shapehd.models.placing import CROP_WIDTH, Pixels, Placement, Placer, Truth
-from shapehd.models.preprocess import RELIEF_GAIN
+from shapehd.models.placer import WIDTH, Placer
+from shapehd.models.placing import SIDE, Pixels, Truth
 
-_CHANNELS = 16
+_MOST_CARVING = 16.0
+"""Logits that free space may lose."""
+
+
+class Lifted(NamedTuple):
+    """What a folded decoder adds to its own."""
+
+    features: list[Tensor]
+    """From 4^3 up."""
+    logits: Float[Tensor, "b s s s"]
 
 
 class Lifter(nn.Module):
-    """From a sketch to features at each of the decoder's resolutions: the down half of a U-Net."""
+    """From a sketch to features at the decoder's resolutions: the down half of a U-Net."""
 
     def __init__(self, encoder_widths: list[int], config: NetworkConfig) -> None:
         super().__init__()
-        widths = config.decoder_widths[::-1]
-        self.side, self.placer = 2 << len(widths), Placer(encoder_widths)
-        self.gates = nn.Linear(encoder_widths[-1] + 1, _CHANNELS)
-        self.first = nn.Conv3d(_CHANNELS, widths[0], 1)
+        widths = config.decoder_widths[-2::-1]
+        self.side, self.placer = 4 << len(widths), Placer(encoder_widths)
+        self.gates = nn.Linear(encoder_widths[-1] + 2 + SQUARENESS, 2 * widths[0])
+        self.learned = nn.Linear(WIDTH, widths[0])
         self.downs = nn.ModuleList(
-            nn.Sequential(
-                Normed(nn.Conv3d(before, after, 2, 2, bias=False)),
-                nn.ReLU(inplace=True),
-                Normed(nn.Conv3d(after, after, 3, 1, 1, bias=False)),
-            )
-            for before, after in pairwise((_CHANNELS, *widths[1:]))
+            Normed(nn.Conv3d(before, after, 2, 2, bias=False))
+            for before, after in pairwise((volumes.CHANNELS, *widths))
         )
+        # oneDNN's bf16 gradient is garbage for a kernel of three on a depth of two.
+        kernels = [3] * (len(widths) - 1) + [(1, 3, 3)]
+        self.blends = nn.ModuleList(
+            Normed(nn.Conv3d(width, width, kernel, padding="same", bias=False))
+            for width, kernel in zip(widths, kernels, strict=True)
+        )
+        self.carving = nn.Parameter(torch.zeros(SQUARENESS + 1))
 
     def forward(
         self, sketch: Float[Tensor, "b 5 s s"], levels: list[Tensor], truth: Truth | None
-    ) -> tuple[list[Tensor], dict[str, Tensor]]:
-        """Return the features, from 4^3 up, and the placer's figures."""
-        placement, sureness, figures = self.placer(sketch, levels, truth)
-        volume = lifted(sketch, placement, self.side)
+    ) -> tuple[Lifted, dict[str, Tensor]]:
+        placement, chances, square, features, figures = self.placer(sketch, levels, truth)
+        seen = volumes.evidence(sketch, placement, self.side)
+        pixels = placement(Pixels.of_sketch(sketch, SIDE))
         with mixed_precision(sketch):
+            learned = volumes.scattered(pixels, 2 * self.learned(features), self.side // 2)
             # A rough sketch, or an unsure pose, lets the code count for more.
-            whole = torch.cat([levels[-1].mean(dim=(2, 3)), 8 * sureness - 4], dim=1)
-            gates = 2 * self.gates(whole).sigmoid()
-            volume = volume.to(gates.dtype) * gates[..., None, None, None]
-            features = [self.first(volume)]
-            for down in self.downs:
-                features.append(down(volume))
-                volume = features[-1].relu()
-        return features[::-1], figures
-
-
-@torch.no_grad()
-def lifted(
-    sketch: Float[Tensor, "b 5 s s"], placement: Placement, side: int
-) -> Float[Tensor, "b 16 side side side"]:
-    """Return eight channels for each cell, and then those of its mirror image.
-
-    They say whether surface is seen there, where exactly, its normal, and whether it is hidden.
-    """
-    count, size = len(sketch), sketch.shape[-1]
-    placed = placement(Pixels.of_sketch(sketch, size))
-    cells = (placed.points + 0.5) * side
-    kept = ((placed.weights[..., 0] > 0) & ((cells > 0) & (cells < side)).all(dim=2)).nonzero(
-        as_tuple=True
-    )
-    cells, weights = cells[kept], placed.weights[kept]
-    x, y, z = cells.long().unbind(dim=1)
-    values = torch.cat([torch.ones_like(weights), 3 * cells.frac() - 1.5, placed.normals[kept]], 1)
-    volume = sketch.new_zeros(count, side, side, side, 8)
-    volume.view(-1, 8)[:, :7].index_add_(
-        0, ((kept[0] * side + x) * side + y) * side + z, weights * values
-    )
-    volume *= 3 / volume[..., :1].clamp(min=(size / side) ** 2 / 4)
-    volume[..., 7] = _hidden(sketch, placement, side).view(count, side, side, side)
-    mirror = volume.flip(1) * volume.new_tensor([1, -1, 1, 1, -1, 1, 1, 1])
-    return torch.cat([volume, mirror], dim=4).movedim(4, 1)
-
-
-def _hidden(
-    sketch: Float[Tensor, "b 5 s s"], placement: Placement, side: int
-) -> Float[Tensor, "b cells"]:
-    across = (torch.arange(side).to(sketch) + 0.5) / side - 0.5
-    centres = torch.cartesian_prod(across, across, across)
-    points = (centres - placement.shift) @ (placement.rotation / placement.scale)
-    plane = points[..., :2] / (1 + CROP_WIDTH * points[..., 2:])
-    maps = functional.grid_sample(sketch[:, ::4], 2 * plane[:, None], align_corners=False)
-    relief, silhouette = maps[:, :, 0].unbind(dim=1)
-    behind = (silhouette * points[..., 2] - relief / RELIEF_GAIN) * side
-    return behind.clamp(min=0).minimum(silhouette)
+            whole = torch.cat([levels[-1].mean(dim=(2, 3)), 8 * chances - 4, 2 * square - 2], 1)
+            gain, bias = self.gates(whole)[..., None, None, None].chunk(2, dim=1)
+            volume = torch.addcmul(bias, self.downs[0](seen) + learned, 2 * gain.sigmoid())
+            skips = [self.blends[0](volume.relu())]
+            for down, blend in zip(self.downs[1:], self.blends[1:], strict=True):
+                skips.append(blend(down(skips[-1].relu()).relu_()))
+        # Training shapes never ask for this, as the decoder knows them. Strange ones do, so its
+        # force may depend on how exact the sketch is, but not on what it shows.
+        force = (4 * functional.pad(square - 1, (0, 1), value=1) @ self.carving).sigmoid()
+        carved = force.view(-1, 1, 1, 1) * volumes.free_space(sketch, placement)
+        return Lifted(skips[::-1], -_MOST_CARVING * carved), figures

@@ -1,6 +1,6 @@
 """The sketch and shape networks of ShapeHD (section 3) and MarrNet."""
 
-from collections.abc import Sequence
+from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from shapehd.frames import GRID_SIZE
 from shapehd.models.device import mixed_precision
 from shapehd.models.encoder import ResNet
 from shapehd.models.layers import Normed, to_cells
-from shapehd.models.lifting import Lifter
+from shapehd.models.lifting import Lifted, Lifter
 from shapehd.models.placing import Truth
 
 Phase = tuple[int, int, int]
@@ -95,52 +95,64 @@ class GridDecoder(nn.Module):
 
     Each width adds a layer that doubles the resolution. With fewer than five, the last logits are
     interpolated to 128^3, which places surfaces to a cell but cannot draw the finest parts.
+
+    A `folded` one works on the half with x > 0, and its last layer has channels for either side.
     """
 
-    def __init__(self, config: NetworkConfig) -> None:
+    def __init__(self, config: NetworkConfig, folded: bool = False) -> None:
         super().__init__()
-        widths = config.decoder_widths
+        widths, self.folded = config.decoder_widths, folded
         self.stride, self.gain = config.stride, config.logit_gain
-        self.seed = nn.Linear(config.code_size, 4**3 * widths[0], bias=False)
+        self.seed = nn.Linear(config.code_size, (4**3 >> folded) * widths[0], bias=False)
         self.layers = nn.Sequential(nn.BatchNorm3d(widths[0]), nn.ReLU(inplace=True))
-        for before, after in pairwise(widths):
+        for before, after in pairwise((*widths[:-1], widths[-1] << folded)):
             doubling = nn.ConvTranspose3d(before, after, 4, 2, 1, bias=False)
             self.layers.extend([Normed(doubling), nn.ReLU(inplace=True)])
         kernel = torch.empty(widths[-1], 1, 4, 4, 4).uniform_(-1, 1) / (8 * widths[-1]) ** 0.5
         self.kernel = nn.Parameter(kernel)
         self.bias = nn.Parameter(torch.tensor(-3.0))  # Most of any grid is empty.
-        identity = torch.eye(GRID_SIZE // self.stride, device="cpu")[None]
-        weights = functional.interpolate(identity, GRID_SIZE, mode="linear")[0]
-        self.interpolation = nn.Buffer(weights, persistent=False)
 
     def forward(
         self,
         code: Float[Tensor, "b code"],
         phase: Phase | None = None,
-        lifted: Sequence[Tensor] = (),
+        lifted: Lifted | None = None,
     ) -> Float[Tensor, "b x y z"]:
         """Return the logits of all cells, or of those in `phase`, with `lifted` features added."""
         with mixed_precision(code):
-            features = self.seed(code).view(len(code), 4, 4, 4, -1).permute(0, 4, 1, 2, 3)
+            features = self.seed(code).view(len(code), 4 >> self.folded, 4, 4, -1).movedim(4, 1)
             for number, layer in enumerate(self.layers):
                 features = layer(features)
-                if lifted and not isinstance(layer, nn.ReLU):
-                    features = features + lifted[number // 2]
-            logits = to_cells(features, self.gain * self.kernel)
-            if self.stride > 1:
-                parts = (
-                    [slice(first, None, self.stride) for first in phase]
-                    if phase
-                    else [slice(None)] * 3
-                )
-                x, y, z = (self.interpolation[:, part] for part in parts)
-                logits = (x.T @ (y.T @ (logits @ z)).flatten(2)).unflatten(2, (y.shape[1], -1))
+                if lifted and number in range(0, 2 * len(lifted.features), 2):
+                    features = features + lifted.features[number // 2]
+            if self.folded:
+                left, right = features.movedim(1, 4).chunk(2, dim=4)
+                features = torch.cat([left.flip(1), right], dim=1).movedim(4, 1)
+            cells = (
+                [slice(first, None, self.stride) for first in phase] if phase else [slice(None)] * 3
+            )
+            logits = _enlarged(to_cells(features, self.gain * self.kernel), cells)
+            if lifted:
+                logits = logits + _enlarged(lifted.logits, cells)
         return logits.float() + self.bias
+
+
+def _enlarged(logits: Float[Tensor, "b s s s"], cells: list[slice]) -> Float[Tensor, "b x y z"]:
+    """Interpolate to 128^3, and return some `cells` along each axis."""
+    if logits.shape[1] == GRID_SIZE:
+        return logits
+    x, y, z = (_interpolation(logits.shape[1], logits.device)[:, part] for part in cells)
+    return (x.T @ (y.T @ (logits @ z)).flatten(2)).unflatten(2, (y.shape[1], -1))
+
+
+@cache
+def _interpolation(side: int, device: torch.device) -> Float[Tensor, "side 128"]:
+    return functional.interpolate(torch.eye(side, device=device)[None], GRID_SIZE, mode="linear")[0]
 
 
 class Encoding(NamedTuple):
     code: Float[Tensor, "b code"]
-    lifted: list[Tensor]
+    lifted: Lifted | None
     figures: dict[str, Tensor]
 
 
@@ -151,14 +163,14 @@ class ShapeNet(nn.Module):
         super().__init__()
         self.encoder = ResNet(3 if config.direct else 4, config)
         self.code = nn.Linear(self.encoder.widths[-1], config.code_size)
-        self.decoder = GridDecoder(config)
+        self.decoder = GridDecoder(config, folded=config.lifts)
         self.lifter = Lifter(self.encoder.widths, config) if config.lifts else None
 
     def encode(self, maps: Float[Tensor, "b c s s"], truth: Truth | None = None) -> Encoding:
         with mixed_precision(maps):
             levels = self.encoder(maps[:, :4])
             code = self.code(levels[-1].mean(dim=(2, 3))).float()
-        return Encoding(code, *(self.lifter(maps, levels, truth) if self.lifter else ([], {})))
+        return Encoding(code, *(self.lifter(maps, levels, truth) if self.lifter else (None, {})))
 
     def forward(
         self, maps: Float[Tensor, "b c s s"], phase: Phase | None = None, truth: Truth | None = None

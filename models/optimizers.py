@@ -30,7 +30,11 @@ class Muon(torch.optim.Adam):
     def __init__(self, network: nn.Module, rate: float, betas: tuple[float, float]) -> None:
         super().__init__(network.parameters(), rate, betas, fused=True)
         # A layer with one input or output has a single direction, so there is nothing to even out.
-        self.kernels = [w for w in network.parameters() if w.ndim > 1 and min(w.shape[:2]) > 1]
+        self.kernels = [
+            weight
+            for weight in network.parameters()
+            if weight.requires_grad and weight.ndim > 1 and min(weight.shape[:2]) > 1
+        ]
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:

@@ -24,7 +24,7 @@ from shapehd.models.batches import Batches
 from shapehd.models.checkpoints import load_networks
 from shapehd.models.critic import Critic
 from shapehd.models.device import best_device, place
-from shapehd.models.encoder import load_imagenet
+from shapehd.models.encoder import load_imagenet, resnet18s
 from shapehd.models.history import copy_history
 from shapehd.models.loop import RANKED_BY, WEIGHTS, Figures, Log, estimate_seconds, fit
 from shapehd.models.model import SETTINGS, VALIDATION, Model, set_newest
@@ -40,7 +40,7 @@ _NETWORKS = {
     "generator": GridDecoder,
     "critic": Critic,
 }
-_ENCODER = {"image_size", "encoder_width", "encoder_blocks"}
+_ENCODER = {"image_size", "encoder_width", "encoder_blocks", "backbone"}
 _DECODER = {"code_size", "decoder_widths", "logit_gain", "frame"}
 _SIZED_BY = {
     "sketch": _ENCODER | {"sketch_decoder"},
@@ -167,7 +167,8 @@ class Training:
             return self.network(stage, name)
         network = untrained(self.config, stage, name)
         if self.config.imagenet and stage != "prior":
-            load_imagenet(network.encoder, self.config.imagenet)
+            for resnet in resnet18s(network):
+                load_imagenet(resnet, self.config.imagenet)
         return network
 
     def _validation(self, name: StageName, stage: Any) -> Callable[[int], Figures] | None:

@@ -114,6 +114,8 @@ class NetworkConfig(Section):
     """Channels of the ResNet encoders' first level. ResNet-18 has 64..."""
     encoder_blocks: PositiveInt = 2
     """...and two blocks at each of its four levels."""
+    backbone: bool = False
+    """Ours: `imagenet`'s ResNet-18 stays frozen, and lends its features to the image's encoder."""
     sketch_decoder: Literal["shapehd", "marrnet", "skip"] = "shapehd"
     """5x5 transposed convolutions; those and then 1x1 ones; or, as released, skip connections."""
     direct: bool = False
@@ -130,6 +132,10 @@ class NetworkConfig(Section):
     """Ours: scales the decoder's output. Sure cells need logits that a short run cannot reach."""
     critic_widths: Widths = (64, 64, 128, 256, 512)
     """Channels down to 4^3, as in the released code."""
+
+    @property
+    def has_resnet18(self) -> bool:
+        return (self.encoder_width, self.encoder_blocks) == (64, 2)
 
     @property
     def lifts(self) -> bool:
@@ -213,7 +219,7 @@ class Config(Section):
     hold_out: Names = ()
     """Categories that are tested, but neither trained nor validated on (ShapeHD, section 5)."""
     imagenet: Weights = "timm/resnet18.a1_in1k"
-    """The encoders' first weights: a Hugging Face model, a folder, a file, or "" for random."""
+    """ResNet-18's weights: a Hugging Face model, a folder, a file, or "" for none."""
     workers: int | None = Field(default=None, ge=1, le=1024)
     """Processes that render and voxelize. Without it there is one for each core."""
     cluster: str | None = None
@@ -227,6 +233,13 @@ class Config(Section):
     finetune: FinetuneConfig = FinetuneConfig(steps=80 * 1000)
     evaluate: EvaluateConfig = EvaluateConfig()
 
+    @model_validator(mode="before")
+    @classmethod
+    def _no_backbone_without_weights(cls, settings: Any) -> Any:
+        if isinstance(settings, dict) and settings.get("imagenet") == "":
+            return merge(settings, {"network": {"backbone": False}})
+        return settings
+
     @property
     def stages(self) -> list[StageName]:
         """Those that this model needs, in order."""
@@ -237,10 +250,10 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _can_be_trained(self) -> Self:
-        if self.imagenet and (self.network.encoder_width, self.network.encoder_blocks) != (64, 2):
+        if self.imagenet and not (self.network.has_resnet18 or self.network.backbone):
             raise ValueError(
                 "ImageNet weights need network.encoder_width = 64 and encoder_blocks = 2; "
-                'for another size, set imagenet = ""'
+                'for another size, set network.backbone = true, or imagenet = ""'
             )
         for name in self.stages:
             if not getattr(self, name).steps:
@@ -254,8 +267,7 @@ Settings = dict[str, Any]
 _SHORT_STAGE: Settings = {"batch": 16, "optimizer": "muon", "schedule": "trapezoid"}
 _SHORT_SHAPE: Settings = _SHORT_STAGE | {"predicted_share": 0.5, "balance": 0.6}
 _SHORT_RUN: Settings = {
-    "imagenet": "",
-    "network": {"sketch_decoder": "skip", "logit_gain": 4},
+    "network": {"sketch_decoder": "skip", "lift": True, "logit_gain": 4},
     "sketch": _SHORT_STAGE | {"learning_rate": 4e-3, "loss": "masked"},
     "shape": _SHORT_SHAPE | {"learning_rate": 3e-3},
     "prior": {"batch": 8, "schedule": "trapezoid"},
@@ -273,11 +285,12 @@ PRESETS: Mapping[str, Sequence[Settings]] = {
                 "image_size": 128,
                 "encoder_width": 24,
                 "encoder_blocks": 1,
-                "decoder_widths": [64, 32, 16, 8],
+                "backbone": True,
+                "decoder_widths": [96, 64, 32, 8],
                 "critic_widths": [8, 16, 32, 64],
             },
-            "sketch": {"steps": 5000},
-            "shape": {"steps": 4000},
+            "sketch": {"steps": 6000},
+            "shape": {"steps": 3400},
             "prior": {"steps": 400},
             "finetune": {"steps": 200},
             "evaluate": {"views": 6},
@@ -286,6 +299,7 @@ PRESETS: Mapping[str, Sequence[Settings]] = {
     "demo": [
         _SHORT_RUN,
         {
+            "imagenet": "",
             "source": {"samples": 120},
             "network": {
                 "image_size": 64,

@@ -1,3 +1,5 @@
+from copy import deepcopy
+
 import learning
 import plain
 import pytest
@@ -8,12 +10,14 @@ from torch.nn import functional
 from shapehd import ShapeHDError
 from shapehd.config import PRESETS, STAGES, make_config
 from shapehd.models import device, losses
+from shapehd.models.batches import Batch
 from shapehd.models.critic import Critic
-from shapehd.models.encoder import ResNet, load_imagenet
+from shapehd.models.encoder import ResNet, load_imagenet, resnet18s
 from shapehd.models.layers import from_cells, frozen, to_cells
 from shapehd.models.losses import gradient_penalty, naturalness_weight, voxel_loss
 from shapehd.models.networks import GridDecoder, ShapeNet, SketchNet
 from shapehd.models.optimizers import orthogonalise
+from shapehd.models.stages import Sketch
 
 NARROW = {
     "imagenet": "",
@@ -146,6 +150,19 @@ def test_imagenet_weights_see_what_they_saw_in_imagenets_own_normalisation(tmp_p
     load_imagenet(ResNet(4, config), str(tmp_path / "model.safetensors"))
     with pytest.raises(ShapeHDError, match="holds no ResNet-18"):
         load_imagenet(encoder, __file__)
+
+
+def test_a_backbone_takes_imagenets_weights_and_never_changes():
+    config = make_config({"preset": "cpu"})
+    network = SketchNet(config.network).train()
+    (backbone,) = resnet18s(network)
+    assert backbone is network.encoder.backbone.resnet and not resnet18s(ShapeNet(config.network))
+    before = deepcopy(network.state_dict())
+    batch = Batch(torch.rand(2, 3, 64, 64), torch.rand(2, 5, 64, 64), torch.empty(0), (0, 0, 0))
+    Sketch(network, config.sketch).step(batch)
+    for name, tensor in network.state_dict().items():
+        assert torch.equal(tensor, before[name]) == (".resnet." in name), name
+    assert not make_config({"preset": "cpu", "imagenet": ""}).network.backbone
 
 
 def test_training_sees_the_very_logits_that_inference_gives():

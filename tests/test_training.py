@@ -253,6 +253,19 @@ def test_marrnets_networks_train_without_a_prior_and_reconstruct(training, data,
         other.train("prior")
 
 
+def test_clutter_recolours_objects_and_replaces_backgrounds_but_moves_no_outline():
+    torch.manual_seed(0)
+    sketch = torch.zeros(200, 5, 8, 8)
+    sketch[:, 4, 2:6, 2:6] = 1
+    image, on_object = sketch[:, 4:].repeat(1, 3, 1, 1) - 1, sketch[0, 4] > 0
+    changed = (augment.cluttered(image, sketch, 1) != image).any(dim=1)
+    assert 0.15 < changed[:, on_object].any(dim=1).float().mean() < 0.4
+    crowded = changed[:, ~on_object].any(dim=1)
+    assert 0.1 < crowded.float().mean() < 0.3
+    assert (changed[crowded] & ~on_object == on_object.roll(4, 1)).all()
+    assert augment.cluttered(image, sketch, 0) is image
+
+
 def test_a_scan_is_noisy_and_holed_and_nowhere_else(data):
     view, random = data.view("jig/0.OBJ", 0), np.random.default_rng(0)
     scans = np.array([augment.scanned(view.ray_depth, view.normal, 1, random) for _ in range(20)])
