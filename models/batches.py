@@ -17,7 +17,7 @@ from shapehd.errors import ShapeHDError
 from shapehd.models import team
 from shapehd.models.augment import cluttered, jittered_crop, recoloured, scanned
 from shapehd.models.networks import Phase
-from shapehd.models.placing import Truth, true_pixels
+from shapehd.models.placing import STRIDE, Truth, true_pixels
 from shapehd.models.preprocess import depth_input, image_input, mirrored
 from shapehd.seeds import random_for
 from shapehd.voxelize.turn import turned
@@ -131,7 +131,7 @@ class Batches(torch.utils.data.Dataset[Batch]):
         shares = (0.25, 0.03) if is_target else (0.8, 0) if self.network.direct else (0, 0)
         crop = jittered_crop(view.silhouette, random, *shares)
         if kind == "place":
-            return true_pixels(view, crop).astype(np.float16)
+            return true_pixels(view, crop, size // STRIDE).astype(np.float16)
         if kind == "image":
             return image_input(view.rgb, crop, size).half().numpy()
         ray_depth, normal = view.ray_depth, None

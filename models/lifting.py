@@ -14,7 +14,7 @@ from shapehd.models.cameras import SQUARENESS
 from shapehd.models.device import mixed_precision
 from shapehd.models.layers import Normed
 from shapehd.models.placer import WIDTH, Placer
-from shapehd.models.placing import SIDE, Pixels, Truth
+from shapehd.models.placing import Pixels, Truth
 
 _MOST_CARVING = 16.0
 """Logits that free space may lose."""
@@ -54,7 +54,7 @@ class Lifter(nn.Module):
     ) -> tuple[Lifted, dict[str, Tensor]]:
         placement, chances, square, features, figures = self.placer(sketch, levels, truth)
         seen = volumes.evidence(sketch, placement, self.side)
-        pixels = placement(Pixels.of_sketch(sketch, SIDE))
+        pixels = placement(Pixels.of_sketch(sketch))
         with mixed_precision(sketch):
             learned = volumes.scattered(pixels, 2 * self.learned(features), self.side // 2)
             # A rough sketch, or an unsure pose, lets the code count for more.

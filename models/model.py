@@ -8,7 +8,6 @@ from typing import Literal, Self, get_args
 import numpy as np
 import torch
 from jaxtyping import Bool, Float
-from scipy import ndimage
 from torch import Tensor
 
 from shapehd.camera import FOCAL_PX, IMAGE_SIZE, intrinsics, pixel_rays, world_to_viewer
@@ -21,9 +20,10 @@ from shapehd.models.checkpoints import FORMAT_VERSION, load_networks, save_netwo
 from shapehd.models.device import best_device
 from shapehd.models.inputs import Box, Input, read_box, read_depth, read_mask, read_photo, whitened
 from shapehd.models.layers import frozen
+from shapehd.models.looking import Look, look
 from shapehd.models.networks import ShapeNet, SketchNet
 from shapehd.models.pose import find_pose
-from shapehd.models.preprocess import Crop, DepthKind, depth_input, image_input
+from shapehd.models.preprocess import Crop, DepthKind, depth_input
 from shapehd.models.refine import Reprojection, polished, refined
 from shapehd.models.shape import Shape
 from shapehd.view import View
@@ -43,6 +43,8 @@ _WEIGHTS = "model.safetensors"
 _NEWEST = "newest.json"
 _SCANNER_FOCAL = 0.9
 """In widths of the map: 58 degrees, as a Kinect's."""
+_CERTAIN_ENOUGH = 0.03
+"""That there is an object. Photos are harder than renders, so even a sure model asks no more."""
 
 
 @dataclass
@@ -53,8 +55,8 @@ class Model:
     network: NetworkConfig
     level: float = 0.5
     """The occupancy at which surfaces are drawn, chosen on validation shapes."""
-    least_certainty: float = 0
-    """A photo whose silhouette is less certain than this shows no object. Likewise chosen."""
+    usual_certainty: float = 0
+    """Nine in ten validation images have a silhouette as certain as this."""
     origin: dict[str, str] = field(default_factory=dict)
     """Its `id`, `dataset` and `preset`, and whether it was `trained_on` samples or meshes.
 
@@ -92,12 +94,10 @@ class Model:
         if chosen is not None:
             region = chosen if region is None else chosen & region
             rgb = whitened(rgb, region)
-        picture, sketch = self._look(rgb, region)
+        picture, sketch, certainty = self.look(rgb, region)
         is_blank = (picture.amax(dim=(1, 2)) - picture.amin(dim=(1, 2))).max() < 0.03
-        is_sought = region is None
-        if is_blank or (
-            is_sought and sketch is not None and certainty(sketch) < self.least_certainty
-        ):
+        least = min(self.usual_certainty / 4, _CERTAIN_ENOUGH)
+        if is_blank or (region is None and certainty < least):
             raise ShapeHDError("no object was found in the image: give a mask or a box")
         return self._shape(picture, sketch, rgb, refine)
 
@@ -155,7 +155,11 @@ class Model:
         refine: bool = False,
     ) -> Shape:
         """Do the same for a benchmark's photo, whose object lies in `region` if that is given."""
-        return self._in_world(self._shape(*self._look(rgb, region), rgb, refine), to_viewer)
+        picture, sketch, _ = self.look(rgb, region)
+        return self._in_world(self._shape(picture, sketch, rgb, refine), to_viewer)
+
+    def look(self, rgb: Picture, region: Bool[np.ndarray, "h w"] | None = None) -> Look:
+        return look(self._sketch_net, rgb, region, self.network.image_size, self.usual_certainty)
 
     def _in_world(self, shape: Shape, to_viewer: Float[np.ndarray, "3 3"] | None) -> Shape:
         if self.network.frame == "world":
@@ -163,21 +167,6 @@ class Model:
         if to_viewer is None:
             raise ShapeHDError("a viewer-frame model needs poses, and this benchmark gives none")
         return replace(shape, occupancy=turned(shape.occupancy, to_viewer.T))
-
-    def _look(
-        self, rgb: Picture, region: Bool[np.ndarray, "h w"] | None
-    ) -> tuple[Float[Tensor, "3 s s"], Float[Tensor, "5 s s"] | None]:
-        """Return the crop around the object, and its sketch."""
-        size = self.network.image_size
-        crop = Crop.whole(*rgb.shape[:2]) if region is None else Crop.around(region)
-        picture = image_input(rgb, crop, size).to(best_device())
-        if not self._sketch_net:
-            return picture, None
-        if region is None:
-            found = self._sketch_net.sketch(picture[None])[0, 4].cpu().numpy()
-            crop = Crop.around(main_object(found)).within(crop, size)
-            picture = image_input(rgb, crop, size).to(picture)
-        return picture, self._sketch_net.sketch(picture[None])[0]
 
     def _from_depth(
         self, depth: Float[np.ndarray, "h w"], kind: DepthKind, focal_px: float, refine: bool
@@ -215,7 +204,7 @@ class Model:
         manifest = {
             "network": self.network.model_dump(),
             "level": self.level,
-            "least_certainty": self.least_certainty,
+            "usual_certainty": self.usual_certainty,
             "origin": self.origin,
         }
         write_json(folder / _MANIFEST, {"format_version": FORMAT_VERSION, **manifest})
@@ -234,24 +223,12 @@ class Model:
             networks = None if network.direct else SketchNet(network), ShapeNet(network)
         load_networks(folder / _WEIGHTS, _by_name(*networks), assign=True)
         return cls(
-            *networks, network, *(manifest[key] for key in ("level", "least_certainty", "origin"))
+            *networks, network, *(manifest[key] for key in ("level", "usual_certainty", "origin"))
         )
 
 
 def _by_name(sketch_net: SketchNet | None, shape_net: ShapeNet) -> dict[str, torch.nn.Module]:
     return {"shape_net": shape_net, **({"sketch_net": sketch_net} if sketch_net else {})}
-
-
-def certainty(sketch: Float[Tensor | np.ndarray, "5 s s"]) -> float:
-    """Return the share of what may be the object that surely is. On scenery, little is sure."""
-    return float((sketch[4] > 0.9).sum()) / max(float((sketch[4] > 0.1).sum()), 1)
-
-
-def main_object(silhouette: Float[np.ndarray, "s s"]) -> Bool[np.ndarray, "s s"]:
-    """Return a predicted silhouette without the specks that the background leaves in it."""
-    pieces, count = ndimage.label(silhouette > 0.3, np.ones((3, 3)))
-    weights = ndimage.sum_labels(silhouette, pieces, np.arange(1, count + 1))
-    return np.r_[False, weights > 0.2 * weights.max(initial=0)][pieces]
 
 
 def weights_folder(folder: Path) -> Path:

@@ -16,7 +16,7 @@ from torch.nn import functional
 from shapehd.models.cameras import SQUARENESS, squareness, upright_cameras
 from shapehd.models.device import mixed_precision
 from shapehd.models.layers import Normed
-from shapehd.models.placing import SIDE, Pixels, Placement, Truth
+from shapehd.models.placing import Pixels, Placement, Truth
 
 WIDTH = 48
 """Features of a pixel."""
@@ -81,7 +81,7 @@ class Placer(nn.Module):
         )
 
     def forward(self, sketch: Tensor, levels: list[Tensor], truth: Truth | None) -> Placed:
-        seen, fine = (Pixels.of_sketch(sketch, side) for side in (SIDE, sketch.shape[-1] // 2))
+        seen, fine = Pixels.of_sketch(sketch), Pixels.of_sketch(sketch, 2)
         guesses, cameras = self.guess(levels, seen), upright_cameras(sketch.device)
         square = squareness(fine.normals, fine.weights)
         scores = camera_scores(seen, guesses, square)
@@ -125,8 +125,7 @@ class Placer(nn.Module):
                 features = functional.interpolate(features, level.shape[2:]) + side(level)
                 features = blend(features).relu_()
             own = torch.cat([_PLACE_GAIN * seen.points, seen.normals], dim=2).mT
-            own = self.own(own.unflatten(2, (SIDE, -1)))
-            features = functional.interpolate(features, SIDE) + own
+            features = features + self.own(own.unflatten(2, features.shape[2:]))
             world, sureness = self.last(features).flatten(2).mT.float().split([6, 2], dim=2)
         trust = (3 * (trust[:, None].float() / 6).tanh()).exp()
         return Guesses(features.flatten(2).mT, world, sureness.clamp(max=4), hunch.float(), trust)

@@ -11,8 +11,8 @@ from torch.nn import functional
 from shapehd.models.preprocess import RELIEF_GAIN, Crop
 from shapehd.view import View
 
-SIDE = 32
-"""Pixels across a map of places."""
+STRIDE = 4
+"""A map of places has one for every so many pixels of its sketch, each way."""
 
 _CROP_WIDTH = 0.42
 """Over the distance. A sketch does not say, so it is taken to be a typical render's."""
@@ -25,8 +25,9 @@ class Pixels(NamedTuple):
     """0 off the object."""
 
     @classmethod
-    def of_sketch(cls, sketch: Float[Tensor, "b 5 s s"], side: int) -> Self:
+    def of_sketch(cls, sketch: Float[Tensor, "b 5 s s"], stride: int = STRIDE) -> Self:
         """Return what the camera sees, in its own frame and in widths of the crop."""
+        side = sketch.shape[-1] // stride
         maps = functional.interpolate(sketch, side, mode="nearest-exact").flatten(2).mT
         surface, silhouette = maps[..., :4] / maps[..., 4:].clamp(min=0.05), maps[..., 4:]
         across = (torch.arange(side).to(maps) + 0.5) / side - 0.5
@@ -78,9 +79,9 @@ class Truth(NamedTuple):
     rotation: Float[Tensor, "b 3 3"]
 
 
-def true_pixels(view: View, crop: Crop) -> Float[np.ndarray, "side side 7"]:
+def true_pixels(view: View, crop: Crop, side: int) -> Float[np.ndarray, "side side 7"]:
     """Return a crop's part of `Truth.pixels`."""
-    steps = ((np.arange(SIDE) + 0.5) * crop.side / SIDE).astype(int)
+    steps = ((np.arange(side) + 0.5) * crop.side / side).astype(int)
     rows, columns = np.meshgrid(crop.top + steps, crop.left + steps, indexing="ij")
     inside = (np.minimum(rows, columns) >= 0) & (np.maximum(rows, columns) < len(view.ray_depth))
     rows, columns = rows * inside, columns * inside

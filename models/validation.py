@@ -14,7 +14,7 @@ from shapehd.dataset import Dataset
 from shapehd.models.critic import Critic
 from shapehd.models.device import best_device
 from shapehd.models.history import record_shape
-from shapehd.models.model import Model, certainty
+from shapehd.models.model import Model
 from shapehd.seeds import random_for
 from shapehd.view import View
 from shapehd.voxelize.clouds import chamfer, surface_points
@@ -22,8 +22,6 @@ from shapehd.voxelize.turn import turned
 
 _LEVELS = np.arange(10, 61, 5) / 100
 _LEVEL_VIEWS = 48
-_CERTAIN_ENOUGH = 0.05
-"""Photos are harder than renders, so even a very sure model asks for no more."""
 _RANKED_SHAPES = 16
 
 Grid = Bool[np.ndarray, "128 128 128"]
@@ -38,17 +36,17 @@ def _sample(
 
 
 def calibrate(model: Model, data: Dataset) -> None:
-    """Set the `level` with the best plain 128^3 IoU from images, and the `least_certainty`."""
+    """Set the `level` with the best plain 128^3 IoU from images, and the `usual_certainty`."""
     total, certainties = np.zeros(len(_LEVELS)), []
     for view, truth in _sample(data, _LEVEL_VIEWS):
-        occupancy = (shape := model.predict(view, "image")).occupancy
-        certainties.append(0 if shape.sketch is None else certainty(shape.sketch))
+        occupancy = model.predict(view, "image").occupancy
+        certainties.append(model.look(view.rgb).certainty)
         inside = occupancy[truth]
         both = (inside[:, None] > _LEVELS).sum(axis=0)
         predicted = (occupancy[occupancy > _LEVELS[0], None] > _LEVELS).sum(axis=0)
         total += both / (predicted + len(inside) - both)
     model.level = float(_LEVELS[total.argmax()])
-    model.least_certainty = min(float(np.quantile(certainties, 0.1)) / 4, _CERTAIN_ENOUGH)
+    model.usual_certainty = float(np.quantile(certainties, 0.1))
 
 
 def mean_chamfer(model: Model, data: Dataset, views: int) -> float:

@@ -29,7 +29,7 @@ def evidence(
     cell is within the outline; and whether it is just behind the surface, and far behind it.
     """
     count, size = len(sketch), sketch.shape[-1] // 2
-    placed = placement(Pixels.of_sketch(sketch, size))
+    placed = placement(Pixels.of_sketch(sketch, 2))
     kept, cells, is_mirrored = _folded_cells(placed, side)
     weights, normals = placed.weights[kept], placed.normals[kept]
     within = ((placed.points[kept] + 0.5) * side).frac() - 0.5

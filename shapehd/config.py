@@ -267,7 +267,7 @@ Settings = dict[str, Any]
 _SHORT_STAGE: Settings = {"batch": 16, "optimizer": "muon", "schedule": "trapezoid"}
 _SHORT_SHAPE: Settings = _SHORT_STAGE | {"predicted_share": 0.5, "balance": 0.6}
 _SHORT_RUN: Settings = {
-    "network": {"sketch_decoder": "skip", "lift": True, "logit_gain": 4},
+    "network": {"sketch_decoder": "skip", "logit_gain": 4},
     "sketch": _SHORT_STAGE | {"learning_rate": 4e-3, "loss": "masked"},
     "shape": _SHORT_SHAPE | {"learning_rate": 3e-3},
     "prior": {"batch": 8, "schedule": "trapezoid"},
@@ -286,6 +286,7 @@ PRESETS: Mapping[str, Sequence[Settings]] = {
                 "encoder_width": 24,
                 "encoder_blocks": 1,
                 "backbone": True,
+                "lift": True,
                 "decoder_widths": [96, 64, 32, 8],
                 "critic_widths": [8, 16, 32, 64],
             },

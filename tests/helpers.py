@@ -20,7 +20,7 @@ TINY = """
 preset = "demo"
 source = { samples = 2 }
 render = { views = 6, samples = 2 }
-network = { encoder_width = 8, code_size = 16, decoder_widths = [16, 8, 8] }
+network = { encoder_width = 8, code_size = 16, decoder_widths = [16, 8, 8], lift = true }
 sketch = { steps = 80, batch = 4, learning_rate = 0.01 }
 shape = { steps = 80, batch = 4, learning_rate = 0.01 }
 prior = { steps = 6, batch = 2 }

@@ -12,7 +12,7 @@ from shapehd.models.batches import Batches
 from shapehd.models.cameras import squareness, upright_cameras
 from shapehd.models.networks import ShapeNet
 from shapehd.models.placer import Guesses, camera_scores
-from shapehd.models.placing import SIDE, Pixels, Placement
+from shapehd.models.placing import Pixels, Placement
 from shapehd.models.train import Training
 from shapehd.workspace import Workspace
 
@@ -29,7 +29,7 @@ def batch(data):
 
 
 def true_placement(batch):
-    seen, true = Pixels.of_sketch(batch.sketch, SIDE), Pixels(*batch.truth.pixels.split(3, dim=2))
+    seen, true = Pixels.of_sketch(batch.sketch), Pixels(*batch.truth.pixels.split(3, dim=2))
     true = true._replace(weights=true.weights * (seen.weights == 1))
     return Placement.fitted(batch.truth.rotation, seen, true), seen, true
 
@@ -86,10 +86,10 @@ def test_free_space_is_most_of_the_grid_and_none_of_the_shape(batch):
 
 
 def test_a_place_is_seen_at_its_own_pixel_and_never_at_infinity(batch):
-    seen = Pixels.of_sketch(batch.sketch[:1], SIDE)
+    seen = Pixels.of_sketch(batch.sketch[:1])
     placement = Placement(*(part[:1] for part in true_placement(batch)[0]))
     in_crop, depth = placement.seen_at(placement(seen).points[0])
-    assert in_crop[0, 0, SIDE + 2].tolist() == pytest.approx([5 / SIDE - 1, 3 / SIDE - 1], abs=1e-4)
+    assert in_crop[0, 0, 32 + 2].tolist() == pytest.approx([5 / 32 - 1, 3 / 32 - 1], abs=1e-4)
     torch.testing.assert_close(depth, seen.points[..., 2], atol=1e-4, rtol=0)
     still = Placement(torch.eye(3)[None], torch.ones(1, 1, 1), torch.zeros(1, 1, 3))
     assert still.seen_at(torch.tensor([[0.1, 0, -1 / 0.42]]))[0].abs().max() < 10
@@ -108,7 +108,7 @@ def test_a_boxs_three_faces_give_its_camera_up_to_a_quarter_turn(seed):
 
 
 def test_right_guesses_give_the_right_camera(batch):
-    seen = Pixels.of_sketch(batch.sketch, SIDE)
+    seen = Pixels.of_sketch(batch.sketch)
     places, normals, on_object = batch.truth.pixels.split(3, dim=2)
     world, sureness = torch.cat([4 * places, normals], dim=2), (8 * on_object - 5).repeat(1, 1, 2)
     guesses = Guesses(None, world, sureness, torch.zeros(24, 9), torch.ones(24, 1, 12))
@@ -141,7 +141,7 @@ def test_every_3d_convolution_has_the_same_gradient_in_bfloat16(batch):
 
 
 def test_an_empty_sketch_gives_a_finite_shape():
-    network = ShapeNet(make_config({"preset": "demo"}).network).eval()
+    network = ShapeNet(make_config({"preset": "demo", "network": {"lift": True}}).network).eval()
     assert network(torch.zeros(1, 5, 64, 64))[0].isfinite().all()
 
 
