@@ -108,8 +108,8 @@ class GridDecoder(nn.Module):
         for before, after in pairwise((*widths[:-1], widths[-1] << folded)):
             doubling = nn.ConvTranspose3d(before, after, 4, 2, 1, bias=False)
             self.layers.extend([Normed(doubling), nn.ReLU(inplace=True)])
-        kernel = torch.empty(widths[-1], 1, 4, 4, 4).uniform_(-1, 1) / (8 * widths[-1]) ** 0.5
-        self.kernel = nn.Parameter(kernel)
+        bound = (8 * widths[-1]) ** -0.5
+        self.kernel = nn.Parameter(torch.empty(widths[-1], 1, 4, 4, 4).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.tensor(-3.0))  # Most of any grid is empty.
 
     def forward(

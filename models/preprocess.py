@@ -6,7 +6,7 @@ less its mean, over the crop's width at that mean, so it has no unit and knows n
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Literal, Self
 
 import numpy as np
@@ -27,6 +27,8 @@ RELIEF_GAIN = 4.0
 _TERRACED = 0.2
 """The share of neighbours with the very same depth."""
 _SMOOTHINGS = 8
+_OVERSAMPLING = 8
+"""Pixels of a large photo that are read for each of the crop's, each way."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,8 @@ class Crop:
 
 def image_input(rgb: Picture, crop: Crop, size: int) -> Float[Tensor, "3 s s"]:
     """Return the crop in -1..1. Outside the image it has the colour of the image's border."""
+    if (step := crop.side // (_OVERSAMPLING * size)) > 1:
+        rgb, crop = rgb[::step, ::step], Crop(*(edge // step for edge in astuple(crop)))
     inside = rgb[max(crop.top, 0) : crop.top + crop.side, max(crop.left, 0) : crop.left + crop.side]
     square = Image.fromarray(inside)
     if square.size != (crop.side, crop.side):

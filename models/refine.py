@@ -9,7 +9,6 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from jaxtyping import Float
-from scipy.optimize import minimize
 from torch import Tensor
 from torch.nn import functional
 
@@ -80,6 +79,8 @@ def polished(
     pose: Pose, occupancy: Float[Tensor, "128 128 128"], sketch: Float[Tensor, "5 s s"]
 ) -> Pose:
     """Move a pose until the shape, as it stands, has the least loss. A few degrees matter."""
+    from scipy.optimize import minimize  # It would add a tenth to every command's start.
+
     steps = np.array([5, 5, 0.03 * pose.width, 0.03 * pose.width, 0.06 * pose.width, 0.03])
 
     def loss(move: np.ndarray) -> float:

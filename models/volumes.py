@@ -60,7 +60,10 @@ def scattered(
 
 @torch.no_grad()
 def free_space(sketch: Float[Tensor, "b 5 s s"], placement: Placement) -> Bool[Tensor, "b x y z"]:
-    """Return the cells of a coarse grid that the camera sees through, by a wide margin."""
+    """Return the cells of a coarse grid that the camera sees through, by a wide margin.
+
+    Past an edge of the crop that the object comes near, it is taken to go on.
+    """
     relief, silhouette = sketch[:, :1], sketch[:, 4:]
     nearness = torch.where(silhouette > 0.15, -relief / RELIEF_GAIN / silhouette, -torch.inf)
     nearness = functional.max_pool2d(functional.adaptive_max_pool2d(nearness, 32), 7, 1, 3)

@@ -20,14 +20,17 @@ def open_image(path: str | Path) -> Image.Image:
     Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, 1 << 27)
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
-            return ImageOps.exif_transpose(image)
+            ImageOps.exif_transpose(image, in_place=True)  # This decodes it too.
+            return image
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         reason = getattr(error, "strerror", None) or error
         raise ShapeHDError(f"cannot read the image {path}: {reason}") from error
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
-    """Return a copy in 8-bit RGB, without its transparency."""
+    """Return the image in 8-bit RGB, without its transparency."""
+    if image.mode == "RGB":
+        return image
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey rather than scale it.
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     return image.convert("RGBA" if image.has_transparency_data else "RGB").convert("RGB")

@@ -1,4 +1,5 @@
 import dataclasses
+import sys
 
 import numpy as np
 import pytest
@@ -85,8 +86,8 @@ def test_a_depth_map_is_the_same_in_any_unit_kind_or_file(model, view, tmp_path)
     np.save(tmp_path / "metres.npy", np.where(view.silhouette, z_depth, np.nan))
     Image.fromarray((20_000 * z_depth).round().astype(np.uint16)).save(tmp_path / "fine.png")
     expected = model.predict(view, "depth")
-    assert same(model.complete(view.ray_depth, kind="ray"), expected)
     for shape in (
+        model.complete(view.ray_depth, kind="ray"),
         model.complete(tmp_path / "metres.npy"),
         model.complete(tmp_path / "fine.png"),
         model.complete(np.where(view.silhouette, z_depth, 9), view.silhouette),
@@ -150,3 +151,14 @@ def test_a_workspace_its_weights_and_its_registry_hold_one_model(project, model,
         other = load_model(source, workspace=workspace)
         assert same(other.reconstruct(view.rgb), model.reconstruct(view.rgb))
         assert other.level == model.level
+
+
+def test_loading_and_predicting_leave_torchs_compiler_unimported(project):
+    """Arithmetic on the meta device imports it, which takes longer than all the rest."""
+    script = (
+        "import shapehd, sys; model = shapehd.load_model('workspace')\n"
+        "data = shapehd.open_dataset('workspace')\n"
+        "model.predict(data.view('jig/0.OBJ', 0), 'image')\n"
+        "print([name for name in ('torch._dynamo', 'sympy') if name in sys.modules])"
+    )
+    assert shapehd_cli("-c", script, cwd=project, program=sys.executable).stdout == "[]\n"

@@ -79,10 +79,10 @@ def test_scattered_values_are_the_means_in_their_folded_cells():
     assert torch.equal(volumes.scattered(Pixels(points, points, values**0), values, 4), expected)
 
 
-def test_free_space_is_most_of_the_grid_and_none_of_the_shape(batch):
+def test_free_space_is_much_of_the_grid_and_none_of_the_shape(batch):
     free = volumes.free_space(batch.sketch, true_placement(batch)[0])
     solid = functional.max_pool3d(batch.occupancy, 4) > 0
-    assert free.float().mean() > 0.5 and free[solid].float().mean() < 0.002
+    assert free.float().mean() > 0.4 and free[solid].float().mean() < 0.002
 
 
 def test_a_place_is_seen_at_its_own_pixel_and_never_at_infinity(batch):

@@ -67,3 +67,10 @@ def test_an_image_and_its_sketch_line_up_where_the_crop_leaves_the_image():
     rgb[z_depth > 0] = 0
     darkness = (1 - image_input(rgb, crop, 64)[0]) / 2
     np.testing.assert_allclose(darkness, depth_input(z_depth, "z", 300, crop, 64)[4], atol=0.01)
+
+
+def test_a_large_photo_gives_the_crop_of_a_small_one():
+    small = np.random.default_rng(0).integers(256, size=(12, 16, 3), dtype=np.uint8)
+    medium, large = (small.repeat(times, 0).repeat(times, 1) for times in (30, 150))
+    expected = image_input(medium, Crop(-31, 45, 407), 64)
+    assert (image_input(large, Crop(-155, 225, 2035), 64) - expected).abs().mean() < 0.01
