@@ -21,7 +21,7 @@ def read_photo(photo: Input) -> tuple[Picture, Bool[np.ndarray, "h w"] | None]:
     """Return a photo's colours and, if it is a cut-out, where it is opaque."""
     image = _as_image(photo)
     _check_size(image.size)
-    return np.asarray(to_rgb(image)), _opaque(image)
+    return np.asarray(image if image.mode == "RGB" else to_rgb(image)), _opaque(image)
 
 
 def read_mask(mask: Input, like: np.ndarray) -> Bool[np.ndarray, "h w"]:

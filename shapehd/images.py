@@ -28,12 +28,10 @@ def open_image(path: str | Path) -> Image.Image:
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
-    """Return the image in 8-bit RGB, without its transparency."""
-    if image.mode == "RGB":
-        return image
+    """Return a copy in 8-bit RGB, without its transparency."""
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey rather than scale it.
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    return image.convert("RGBA" if image.has_transparency_data else "RGB").convert("RGB")
+    return (image.convert("RGBA") if image.has_transparency_data else image).convert("RGB")
 
 
 def border(image: np.ndarray) -> np.ndarray:
