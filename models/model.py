@@ -43,8 +43,6 @@ _WEIGHTS = "model.safetensors"
 _NEWEST = "newest.json"
 _SCANNER_FOCAL = 0.9
 """In widths of the map: 58 degrees, as a Kinect's."""
-_CERTAIN_ENOUGH = 0.03
-"""That there is an object. Photos are harder than renders, so even a sure model asks no more."""
 
 
 @dataclass
@@ -55,6 +53,8 @@ class Model:
     network: NetworkConfig
     level: float = 0.5
     """The occupancy at which surfaces are drawn, chosen on validation shapes."""
+    least_certainty: float = 0
+    """A photo whose silhouette is less certain than this shows no object. Likewise chosen."""
     usual_certainty: float = 0
     """Nine in ten validation images have a silhouette as certain as this."""
     origin: dict[str, str] = field(default_factory=dict)
@@ -96,8 +96,7 @@ class Model:
             rgb = whitened(rgb, region)
         picture, sketch, certainty = self.look(rgb, region)
         is_blank = (picture.amax(dim=(1, 2)) - picture.amin(dim=(1, 2))).max() < 0.03
-        least = min(self.usual_certainty / 4, _CERTAIN_ENOUGH)
-        if is_blank or (region is None and certainty < least):
+        if is_blank or (region is None and certainty < self.least_certainty):
             raise ShapeHDError("no object was found in the image: give a mask or a box")
         return self._shape(picture, sketch, rgb, refine)
 
@@ -204,6 +203,7 @@ class Model:
         manifest = {
             "network": self.network.model_dump(),
             "level": self.level,
+            "least_certainty": self.least_certainty,
             "usual_certainty": self.usual_certainty,
             "origin": self.origin,
         }
@@ -218,13 +218,12 @@ class Model:
         """Load a weights folder, or the newest model of a workspace."""
         folder = weights_folder(folder)
         manifest = read_manifest(folder / _MANIFEST, FORMAT_VERSION)
-        network = NetworkConfig(**manifest["network"])
+        network = NetworkConfig(**manifest.pop("network"))
+        del manifest["format_version"]
         with torch.device("meta"):  # Random weights take longer to draw than true ones to read.
             networks = None if network.direct else SketchNet(network), ShapeNet(network)
         load_networks(folder / _WEIGHTS, _by_name(*networks), assign=True)
-        return cls(
-            *networks, network, *(manifest[key] for key in ("level", "usual_certainty", "origin"))
-        )
+        return cls(*networks, network, **manifest)
 
 
 def _by_name(sketch_net: SketchNet | None, shape_net: ShapeNet) -> dict[str, torch.nn.Module]:

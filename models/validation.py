@@ -22,6 +22,8 @@ from shapehd.voxelize.turn import turned
 
 _LEVELS = np.arange(10, 61, 5) / 100
 _LEVEL_VIEWS = 48
+_CERTAIN_ENOUGH = 0.03
+"""Photos are harder than renders, so even a very sure model asks for no more."""
 _RANKED_SHAPES = 16
 
 Grid = Bool[np.ndarray, "128 128 128"]
@@ -36,7 +38,7 @@ def _sample(
 
 
 def calibrate(model: Model, data: Dataset) -> None:
-    """Set the `level` with the best plain 128^3 IoU from images, and the `usual_certainty`."""
+    """Set the `level` with the best plain 128^3 IoU from images, and the certainties."""
     total, certainties = np.zeros(len(_LEVELS)), []
     for view, truth in _sample(data, _LEVEL_VIEWS):
         occupancy = model.predict(view, "image").occupancy
@@ -47,6 +49,7 @@ def calibrate(model: Model, data: Dataset) -> None:
         total += both / (predicted + len(inside) - both)
     model.level = float(_LEVELS[total.argmax()])
     model.usual_certainty = float(np.quantile(certainties, 0.1))
+    model.least_certainty = min(model.usual_certainty / 4, _CERTAIN_ENOUGH)
 
 
 def mean_chamfer(model: Model, data: Dataset, views: int) -> float:

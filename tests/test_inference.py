@@ -120,7 +120,7 @@ def test_bad_input_is_named(model, view, call, message):
 
 def test_a_photo_in_which_nothing_is_sure_is_refused_unless_a_box_says_where(model, view):
     sky = np.linspace(90, 200, 300 * 3).reshape(300, 1, 3).repeat(400, axis=1).astype(np.uint8)
-    wary = dataclasses.replace(model, usual_certainty=0.5)
+    wary = dataclasses.replace(model, least_certainty=0.03)
     with pytest.raises(ShapeHDError, match="no object"):
         wary.reconstruct(sky)
     assert wary.reconstruct(sky, box=(50, 50, 250, 250)).occupancy.any()
