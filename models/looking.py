@@ -13,6 +13,7 @@ from shapehd.images import Picture
 from shapehd.models.device import best_device
 from shapehd.models.networks import SketchNet
 from shapehd.models.preprocess import Crop, image_input
+from shapehd.voxelize.surface import bounds
 
 _CLEAR = 0.3
 """A silhouette of this strength is part of the object."""
@@ -37,7 +38,8 @@ def look(
 ) -> Look:
     """Sketch the object in `region`, or else seek it first. With no network, only crop.
 
-    A photo whose certainty is less than is `usual` for renders gets more looks.
+    A photo whose certainty is less than is `usual` for renders gets more looks, unless its
+    region is no mere box: then the outline is known.
     """
     frame = Crop.whole(*rgb.shape[:2]) if region is None else Crop.around(region)
     framed = image_input(rgb, frame, size).to(best_device())
@@ -53,7 +55,7 @@ def look(
 
     picture, sketch = sketched(lambda picture: network.sketch(picture[None])[0], _CLEAR)
     certainty = float((sketch[4] > 0.9).sum()) / max(float((sketch[4] > 0.1).sum()), 1)
-    if certainty < usual:
+    if certainty < usual and (region is None or region[bounds(region)].all()):
         picture, sketch = sketched(lambda picture: _four_ways(network, picture), _FAINT)
         sketch = _firm(sketch)
     return Look(picture, sketch, certainty)

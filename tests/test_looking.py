@@ -44,3 +44,11 @@ def test_a_region_sets_the_crop():
     region[196:212, 16:32] = True
     _, sketch, _ = look(network := SeesDarkness(), photo(0), region, 64, usual=0)
     assert network.calls == 1 and sketch[4].mean().item() == pytest.approx((8 / 18) ** 2, rel=0.05)
+
+
+@pytest.mark.parametrize(("is_box", "calls"), [(True, 5), (False, 1)])
+def test_only_a_box_leaves_the_outline_in_doubt(is_box, calls):
+    region = np.zeros((256, 256), bool)
+    region[40:140, 150:200], region[50, 160] = True, is_box
+    look(network := SeesDarkness(), photo(140), region, 64, usual=0.6)
+    assert network.calls == calls
