@@ -178,6 +178,8 @@ class ViewsConfig(StageConfig):
 class SketchConfig(ViewsConfig):
     loss: Literal["l2", "masked"] = "l2"
     """The paper's, on whole maps. Or, as released, on the object, with the outline's entropy."""
+    clutter: float = Field(default=0, ge=0, le=3)
+    """Ours: at 1, three objects in ten get a second colour, and two a neighbour, as in photos."""
 
 
 class ShapeConfig(ViewsConfig):
@@ -236,7 +238,7 @@ class Config(Section):
     @model_validator(mode="before")
     @classmethod
     def _no_backbone_without_weights(cls, settings: Any) -> Any:
-        if isinstance(settings, dict) and settings.get("imagenet") == "":
+        if isinstance(settings, dict) and not str(settings.get("imagenet")).strip():
             return merge(settings, {"network": {"backbone": False}})
         return settings
 
@@ -290,7 +292,7 @@ PRESETS: Mapping[str, Sequence[Settings]] = {
                 "decoder_widths": [96, 64, 32, 8],
                 "critic_widths": [8, 16, 32, 64],
             },
-            "sketch": {"steps": 6000},
+            "sketch": {"steps": 6000, "clutter": 1},
             "shape": {"steps": 3400},
             "prior": {"steps": 400},
             "finetune": {"steps": 200},
@@ -310,7 +312,7 @@ PRESETS: Mapping[str, Sequence[Settings]] = {
                 "decoder_widths": [48, 24, 8],
                 "critic_widths": [8, 16, 32],
             },
-            "sketch": {"steps": 900, "crops": 1},
+            "sketch": {"steps": 1300, "crops": 1},
             "shape": {"steps": 1400, "crops": 1},
             "prior": {"steps": 100},
             "finetune": {"steps": 50},
