@@ -105,10 +105,8 @@ class Batches(torch.utils.data.Dataset[Batch]):
         image, sketch, bits = (part.to(device, non_blocking=True) for part in batch[:3])
         if self.needs.grids:
             bits = torch.nn.functional.embedding(bits.int(), _bits_of_bytes(device)).flatten(3)
-        image, sketch = (
-            recoloured(image.float(), getattr(self.config, "augment", 0)),
-            sketch.float(),
-        )
+        image = recoloured(image.float(), getattr(self.config, "augment", 0))
+        sketch = sketch.float()
         if self.stage == "sketch":
             image = cluttered(image, sketch, self.config.clutter)
         truth = batch.truth and Truth(*(part.to(device, torch.float32) for part in batch.truth))

@@ -71,7 +71,7 @@ class ResNet(nn.Module):
 class _Backbone(nn.Module):
     """A ResNet-18 that stays as ImageNet left it, and lends its features to a small encoder.
 
-    It costs a third of what training it would, and does not forget what photos look like.
+    It needs no backward pass, and does not forget what photos look like.
     """
 
     def __init__(self, widths: list[int]) -> None:

@@ -12,7 +12,7 @@ from torch import Tensor
 from shapehd.images import Picture
 from shapehd.models.device import best_device
 from shapehd.models.networks import SketchNet
-from shapehd.models.preprocess import Crop, image_input
+from shapehd.models.preprocess import Crop, image_input, mirrored
 from shapehd.voxelize.surface import bounds
 
 _CLEAR = 0.3
@@ -72,9 +72,8 @@ def main_object(silhouette: Float[Tensor, "s s"], least: float) -> Bool[np.ndarr
 def _four_ways(network: SketchNet, picture: Float[Tensor, "3 s s"]) -> Float[Tensor, "5 s s"]:
     """Return the mean sketch of the picture in colour and in grey, as it is and mirrored."""
     pair = torch.stack([picture, picture.mean(dim=0).expand_as(picture)])
-    plain, mirrored = network.sketch(torch.cat([pair, pair.flip(3)])).chunk(2)
-    signs = picture.new_tensor([1, -1, 1, 1, 1]).view(5, 1, 1)
-    return (plain + signs * mirrored.flip(3)).mean(dim=0) / 2
+    plain, flipped = network.sketch(torch.cat([pair, pair.flip(3)])).chunk(2)
+    return (plain + torch.from_numpy(mirrored(flipped.cpu().numpy())).to(plain)).mean(dim=0) / 2
 
 
 def _firm(sketch: Float[Tensor, "5 s s"]) -> Float[Tensor, "5 s s"]:

@@ -18,6 +18,11 @@ _CROP_WIDTH = 0.42
 """Over the distance. A sketch does not say, so it is taken to be a typical render's."""
 
 
+def centres(count: int, like: Tensor) -> Float[Tensor, "count"]:
+    """Return the middles of so many pixels or cells that span -0.5 to 0.5."""
+    return (torch.arange(count).to(like) + 0.5) / count - 0.5
+
+
 class Pixels(NamedTuple):
     points: Float[Tensor, "b n 3"]
     normals: Float[Tensor, "b n 3"]
@@ -30,7 +35,7 @@ class Pixels(NamedTuple):
         side = sketch.shape[-1] // stride
         maps = functional.interpolate(sketch, side, mode="nearest-exact").flatten(2).mT
         surface, silhouette = maps[..., :4] / maps[..., 4:].clamp(min=0.05), maps[..., 4:]
-        across = (torch.arange(side).to(maps) + 0.5) / side - 0.5
+        across = centres(side, maps)
         plane = torch.cartesian_prod(across, across).flip(1)
         relief = surface[..., :1] / RELIEF_GAIN
         points = torch.cat([plane * (1 + _CROP_WIDTH * relief), relief], dim=2)

@@ -162,8 +162,8 @@ def _slope(z_depth: Float[np.ndarray, "h w"]) -> Float[np.ndarray, "h w"]:
     return gentler
 
 
-def mirrored(sketch: Float[np.ndarray, "5 s s"]) -> Float[np.ndarray, "5 s s"]:
+def mirrored(sketch: Float[np.ndarray, "*b 5 s s"]) -> Float[np.ndarray, "*b 5 s s"]:
     """Return the sketch of the mirrored scene."""
     flipped = sketch[..., ::-1].copy()
-    flipped[1] = -flipped[1]
+    flipped[..., 1, :, :] *= -1
     return flipped

@@ -15,6 +15,7 @@ from torch.nn import functional
 from shapehd.camera import DISTANCE, world_to_camera
 from shapehd.frames import GRID_SIZE
 from shapehd.models.device import repeating_steps
+from shapehd.models.placing import centres
 from shapehd.models.pose import Pose
 from shapehd.models.preprocess import RELIEF_GAIN
 from shapehd.models.reprojection import depth_loss, normal_loss
@@ -45,7 +46,7 @@ class Reprojection:
         maps = functional.interpolate(sketch[None], count, mode="bilinear")[0]
         silhouette = maps[4]
         relief, *normal = maps[:4] / silhouette.clamp(min=1e-6)
-        across = pose.width * ((torch.arange(count).to(maps) + 0.5) / count - 0.5)
+        across = pose.width * centres(count, maps)
         right, down = torch.meshgrid(pose.right + across, pose.down + across, indexing="xy")
         rays = torch.stack([right, down, torch.ones_like(right)], dim=-1)
 
@@ -59,7 +60,7 @@ class Reprojection:
         self.normal = torch.stack([normal[0] * spacing, normal[1] * spacing, along])
 
         camera = torch.from_numpy(world_to_camera(pose.azimuth, pose.elevation)).to(maps)
-        layers = (torch.arange(GRID_SIZE).to(maps) + 0.5) / GRID_SIZE - 0.5 + DISTANCE
+        layers = centres(GRID_SIZE, maps) + DISTANCE
         points = (rays[:, :, None] * layers[:, None] - camera[:3, 3]) @ camera[:3, :3]
         x, y, z = ((points + 0.5) * GRID_SIZE).long().clamp(0, GRID_SIZE - 1).unbind(dim=-1)
         self.cells = (x * GRID_SIZE + y) * GRID_SIZE + z

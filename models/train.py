@@ -166,7 +166,7 @@ class Training:
         if stage != training:
             return self.network(stage, name)
         network = untrained(self.config, stage, name)
-        if self.config.imagenet and stage != "prior":
+        if self.config.imagenet:
             for resnet in resnet18s(network):
                 load_imagenet(resnet, self.config.imagenet)
         return network

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from shapehd.models.device import precision
-from shapehd.models.placing import Pixels, Placement
+from shapehd.models.placing import Pixels, Placement, centres
 from shapehd.models.preprocess import RELIEF_GAIN
 
 CHANNELS = 16
@@ -67,7 +67,7 @@ def free_space(sketch: Float[Tensor, "b 5 s s"], placement: Placement) -> Bool[T
     relief, silhouette = sketch[:, :1], sketch[:, 4:]
     nearness = torch.where(silhouette > 0.15, -relief / RELIEF_GAIN / silhouette, -torch.inf)
     nearness = functional.max_pool2d(functional.adaptive_max_pool2d(nearness, 32), 7, 1, 3)
-    across = _centres(_FREE_SIDE, sketch)
+    across = centres(_FREE_SIDE, sketch)
     in_crop, depth = placement.seen_at(torch.cartesian_prod(across, across, across))
     nearest = -functional.grid_sample(nearness, in_crop, "nearest", "border", False)[:, 0, 0]
     return (depth < nearest - _FREE_MARGIN).view(-1, *[_FREE_SIDE] * 3)
@@ -76,13 +76,12 @@ def free_space(sketch: Float[Tensor, "b 5 s s"], placement: Placement) -> Bool[T
 def _behind(
     sketch: Float[Tensor, "b 5 s s"], placement: Placement, side: int
 ) -> Float[Tensor, "b cells 3"]:
-    across = _centres(side, sketch)
+    across = centres(side, sketch)
     half = torch.cartesian_prod(across[side // 2 :], across, across)
     in_crop, depth = placement.seen_at(torch.hstack([half, -half[:, :1], half[:, 1:]]).view(-1, 3))
     maps = functional.avg_pool2d(sketch[:, ::4], 2)
-    relief, silhouette = functional.grid_sample(maps, in_crop, align_corners=False)[:, :, 0].unbind(
-        1
-    )
+    samples = functional.grid_sample(maps, in_crop, align_corners=False)
+    relief, silhouette = samples[:, :, 0].unbind(dim=1)
     cells = (silhouette * depth - relief / RELIEF_GAIN) * side
     near, far = ((cells / reach).clamp(-silhouette, silhouette) for reach in (1, 6))
     return torch.stack([silhouette, near, far], dim=2)
@@ -98,7 +97,3 @@ def _folded_cells(
     x, y, z = cells[kept].long().unbind(dim=1)
     outward = torch.maximum(x - half, half - 1 - x)
     return kept, ((kept[0] * half + outward) * side + y) * side + z, x < half
-
-
-def _centres(side: int, like: Tensor) -> Float[Tensor, "side"]:
-    return (torch.arange(side).to(like) + 0.5) / side - 0.5
