@@ -106,7 +106,8 @@ def flows(meshes: dict[str, Path], scratch: Path) -> Iterator[tuple[str, Times]]
     ready = "/api/deployments/name/evaluate/local"
     with server("shapehd", "serve", "-w", scratch, "--mlflow-port", 0, health=ready) as url:
         os.environ.update(PREFECT_API_URL=f"{url}/api", PREFECT_HOME=str(scratch / "client"))
-        script = "import sys, shapehd.flows.catalogue as c; c.flow_named(sys.argv[1])(sys.argv[2])"
+        script = "import sys, shapehd.flows.orchestration.catalogue as c\n"
+        script += "c.flow_named(sys.argv[1])(sys.argv[2])"
         watched = partial(seconds, "prefect", "deployment", "run", "--watch", "--watch-interval=1")
         for (size, flow), cli in zip(_CASES, alone, strict=True):
             python = seconds("python", "-c", script, flow, place(size, "python"))

@@ -11,12 +11,12 @@ from timing import side_by_side
 from torch.utils.flop_counter import FlopCounterMode
 
 from shapehd.config import STAGES, Config, StageName
-from shapehd.models.batches import Batch
 from shapehd.models.device import best_device, precision, repeating_steps
 from shapehd.models.model import Model
 from shapehd.models.preprocess import Crop, image_input
-from shapehd.models.stages import Stage
 from shapehd.models.train import make_stage, untrained
+from shapehd.models.training.batches import Batch
+from shapehd.models.training.stages import Stage
 
 
 def both_stages(name: StageName, config: Config) -> tuple[Stage, plain.Step, dict[str, Any]]:

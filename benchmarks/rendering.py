@@ -29,7 +29,7 @@ from shapehd.render.stock import path_integrator, stock_scene, stock_shapes
 from shapehd.render.surface import textures_of
 from shapehd.render.variant import SCALAR, SCALAR_NOTICE, best_variant
 from shapehd.seeds import random_for
-from shapehd.shards import Shard, shard_paths
+from shapehd.store.shards import Shard, shard_paths
 from shapehd.voxelize.surface import bounds
 
 _STOCK_SAMPLES = 16

@@ -17,16 +17,16 @@ import psutil
 
 from shapehd import open_dataset
 from shapehd.config import SourceConfig
-from shapehd.flows.jobs import work_key
-from shapehd.flows.plan import recipes_for
-from shapehd.flows.tracking import mlflow
+from shapehd.flows.build.jobs import work_key
+from shapehd.flows.build.plan import recipes_for
+from shapehd.flows.tracking.runs import mlflow
 from shapehd.meshes.digests import Digests
 from shapehd.meshes.reader import find_beside
 from shapehd.meshes.sources import find_sources
 from shapehd.meshes.tree import Tree
 from shapehd.seeds import random_for
-from shapehd.shards import PARTS, Record, grid_row, view_row, write_shard
-from shapehd.view import View
+from shapehd.store.shards import PARTS, Record, grid_row, view_row, write_shard
+from shapehd.store.view import View
 from shapehd.workspace import Workspace
 
 Result = dict[str, Any]
@@ -42,7 +42,7 @@ def run(case: str, *words: object) -> Result:
     command = psutil.Popen([*map(str, line)], stdout=subprocess.PIPE, text=True)
     while command.poll() is None:
         with suppress(psutil.Error):
-            workers = [p for p in command.children() if "shapehd.flows.worker" in p.cmdline()]
+            workers = [p for p in command.children() if "shapehd.flows.build.worker" in p.cmdline()]
             for name, group in zip(peaks, ([command], workers), strict=True):
                 peaks[name] = max([peaks[name], *(p.memory_info().rss // 10**6 for p in group)])
         time.sleep(0.25)

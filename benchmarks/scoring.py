@@ -11,7 +11,7 @@ from scipy.ndimage import gaussian_filter
 from timing import side_by_side
 
 from shapehd.config import Config
-from shapehd.evaluation.metrics import METRICS, Measured
+from shapehd.evaluation.metrics.protocol import METRICS, Measured
 from shapehd.evaluation.shape_files import read_shape
 from shapehd.meshes.sources import Source
 

@@ -4,12 +4,12 @@ import time
 from pathlib import Path
 
 from shapehd.config import Config
-from shapehd.flows.builder import Builder
-from shapehd.flows.jobs import Job, Setup
-from shapehd.flows.plan import recipes_for
+from shapehd.flows.build.builder import Builder
+from shapehd.flows.build.jobs import Job, Setup
+from shapehd.flows.build.plan import recipes_for
 from shapehd.meshes.digests import Digests
 from shapehd.meshes.sources import Source
-from shapehd.shards import Part
+from shapehd.store.shards import Part
 
 
 def make_builder(root: Path, scratch: Path, config: Config, variant: str | None) -> Builder:

@@ -10,7 +10,7 @@ import trimesh
 from storing import make_builder, milliseconds_to_store
 
 from shapehd.config import Config
-from shapehd.frames import GRID_SIZE
+from shapehd.geometry.frames import GRID_SIZE
 from shapehd.meshes.mesh import load_mesh
 from shapehd.meshes.reader import Reader
 from shapehd.meshes.sources import Source

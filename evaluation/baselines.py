@@ -10,17 +10,17 @@ import torch
 from jaxtyping import Float, Shaped, UInt64
 from torch.nn import functional
 
-from shapehd.dataset import Dataset
-from shapehd.evaluation.metrics import align, thresholds_passed
+from shapehd.evaluation.metrics.protocol import align, thresholds_passed
 from shapehd.evaluation.sampling import spread
 from shapehd.files import replacing
-from shapehd.frames import GRID_SIZE
+from shapehd.geometry.frames import GRID_SIZE
 from shapehd.images import Picture
 from shapehd.meshes.categories import plain_name
 from shapehd.models.preprocess import Crop, depth_input, image_input
 from shapehd.models.shape import Shape
 from shapehd.progress import on_all_cores
 from shapehd.seeds import fingerprint
+from shapehd.store.dataset import Dataset
 
 MEAN_SHAPE, RETRIEVAL, ORACLE, TRUTH = BASELINES = (
     "mean-shape",

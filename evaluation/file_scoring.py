@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from shapehd.errors import ShapeHDError
-from shapehd.evaluation.metrics import IOU_SIZES, METRICS, THRESHOLDS, Measured
+from shapehd.evaluation.metrics.protocol import IOU_SIZES, METRICS, THRESHOLDS, Measured
 from shapehd.evaluation.shape_files import files_by_name, read_shape
 from shapehd.evaluation.summary import Summary, best_thresholds, cut, mean_curves, summarise
-from shapehd.frames import Axis
+from shapehd.geometry.frames import Axis
 from shapehd.progress import on_all_cores, say
 
 Axes = tuple[Axis, Axis]

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 import pandas as pd
 import torch
 
-from shapehd.dataset import Dataset
 from shapehd.evaluation.baselines import MEAN_SHAPE, ORACLE, RETRIEVAL, TRUTH, Library
-from shapehd.evaluation.benchmark import Benchmark, rendered
-from shapehd.evaluation.metrics import IOU_SIZES, METRICS, Measured
+from shapehd.evaluation.benchmarks.benchmark import Benchmark, rendered
+from shapehd.evaluation.metrics.protocol import IOU_SIZES, METRICS, Measured
 from shapehd.evaluation.sampling import spread
 from shapehd.evaluation.summary import Curves, Summary, best_thresholds, cut, mean_curves, summarise
 from shapehd.meshes.categories import plain_name
 from shapehd.models.model import Model
 from shapehd.progress import on_all_cores
+from shapehd.store.dataset import Dataset
 
 MODEL = "shapehd"
 REFINED = "shapehd-refined"

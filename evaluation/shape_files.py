@@ -7,7 +7,7 @@ from jaxtyping import Shaped
 
 from shapehd.errors import ShapeHDError
 from shapehd.files import find_files
-from shapehd.frames import Axis
+from shapehd.geometry.frames import Axis
 from shapehd.meshes.mesh import load_mesh
 from shapehd.meshes.reader import Reader
 from shapehd.meshes.sources import MESH_SUFFIXES

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from shapehd.evaluation.intervals import estimate, estimate_over_categories, paired
-from shapehd.evaluation.metrics import IOU_SIZES, METRICS, PROTOCOL, THRESHOLDS
+from shapehd.evaluation.metrics.bootstrap import estimate, estimate_over_categories, paired
+from shapehd.evaluation.metrics.protocol import IOU_SIZES, METRICS, PROTOCOL, THRESHOLDS
 
 Summary = list[dict[str, Any]]
 """One row for each method and input. `docs/evaluation.md` describes the fields."""

@@ -8,14 +8,14 @@ from prefect import flow
 
 from shapehd import DEFAULT_WORKSPACE
 from shapehd.config import Config, Settings
-from shapehd.dataset import Dataset
 from shapehd.errors import ShapeHDError
 from shapehd.flows.evaluate import Evaluation, evaluate
-from shapehd.flows.locks import in_turn
+from shapehd.flows.orchestration.locks import in_turn
 from shapehd.flows.parameters import Changes, Folder
-from shapehd.flows.tracking import tracked_run
+from shapehd.flows.tracking.runs import tracked_run
 from shapehd.flows.train import train, train_stage
 from shapehd.models.train import Training
+from shapehd.store.dataset import Dataset
 from shapehd.workspace import Workspace
 
 Ablation = Literal["naturalness", "sketches", "refinement"]

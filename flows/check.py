@@ -7,12 +7,12 @@ import numpy as np
 from prefect import flow
 
 from shapehd import DEFAULT_WORKSPACE
-from shapehd.dataset import Dataset
-from shapehd.evaluation.dataset_check import find_fault
-from shapehd.evaluation.dataset_sheet import dataset_sheets
+from shapehd.evaluation.dataset_qa.check import find_fault
+from shapehd.evaluation.dataset_qa.sheet import dataset_sheets
 from shapehd.files import replacing, write_json
-from shapehd.flows.tracking import tracked_run
+from shapehd.flows.tracking.runs import tracked_run
 from shapehd.progress import on_all_cores
+from shapehd.store.dataset import Dataset
 from shapehd.workspace import Workspace
 
 _ROWS_A_SHEET = 24

@@ -7,24 +7,24 @@ from prefect import flow
 
 from shapehd import DEFAULT_WORKSPACE
 from shapehd.config import Config, Settings
-from shapehd.dataset import Dataset
 from shapehd.errors import ShapeHDError
-from shapehd.evaluation.dataset_sheet import dataset_sheets
+from shapehd.evaluation.dataset_qa.sheet import dataset_sheets
 from shapehd.files import remove_partial_files, replacing
-from shapehd.flows import display
-from shapehd.flows.batches import run_jobs
-from shapehd.flows.locks import in_turn
+from shapehd.flows.build.dispatch import run_jobs
+from shapehd.flows.build.plan import check_still_mounted, recipes_for, survey
+from shapehd.flows.orchestration import artifacts
+from shapehd.flows.orchestration.locks import in_turn
 from shapehd.flows.parameters import Changes, Folder, Meshes, Preset, Views, changes_of
-from shapehd.flows.plan import check_still_mounted, recipes_for, survey
-from shapehd.flows.tracking import tracked_run
+from shapehd.flows.tracking.runs import tracked_run
 from shapehd.meshes.digests import Digests
 from shapehd.meshes.own_splits import own_splits
 from shapehd.meshes.sources import Found, find_sources, select
 from shapehd.meshes.tree import Tree
 from shapehd.progress import say
-from shapehd.shards import PARTS, Part
-from shapehd.splits import check_given
-from shapehd.states import commit_state, read_ledger
+from shapehd.store.dataset import Dataset
+from shapehd.store.shards import PARTS, Part
+from shapehd.store.splits import check_given
+from shapehd.store.states import commit_state, read_ledger
 from shapehd.workspace import Workspace
 
 Counts = dict[str, int]
@@ -95,7 +95,7 @@ def _build(name: str, parts: Sequence[Part], folder: Path, changes: Settings) ->
             with replacing(picture) as partial:
                 next(dataset_sheets(data, rows=8)).save(partial)
             run.log_file(picture)
-        display.summary("Shapes", [counts | {"dataset": data.id}])
+        artifacts.summary("Shapes", [counts | {"dataset": data.id}])
         say(describe(counts))
         return counts
 

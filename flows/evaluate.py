@@ -10,25 +10,25 @@ from prefect import flow
 from pydantic import Field
 
 from shapehd import DEFAULT_WORKSPACE
-from shapehd.dataset import Dataset
 from shapehd.errors import ShapeHDError
 from shapehd.evaluation.baselines import BASELINES, Library
-from shapehd.evaluation.choosing import choose_benchmark
-from shapehd.evaluation.metrics import METRICS
-from shapehd.evaluation.report import write_report
+from shapehd.evaluation.benchmarks.selection import choose_benchmark
+from shapehd.evaluation.metrics.protocol import METRICS
+from shapehd.evaluation.report.page import write_report
 from shapehd.evaluation.scoring import MODEL, REFINED, Method, run_benchmark
 from shapehd.evaluation.summary import Summary
-from shapehd.flows import display
-from shapehd.flows.contest import challenge
-from shapehd.flows.locks import in_turn
-from shapehd.flows.naming import named
-from shapehd.flows.packaging import register
+from shapehd.flows.comparisons import named
+from shapehd.flows.orchestration import artifacts
+from shapehd.flows.orchestration.locks import in_turn
 from shapehd.flows.parameters import Changes, Folder, Refine, State
-from shapehd.flows.registry import champion_of, model_folder
-from shapehd.flows.store import connected
-from shapehd.flows.tracking import safe_name, tracked_run
+from shapehd.flows.registry.packaging import register
+from shapehd.flows.registry.promotion import challenge
+from shapehd.flows.registry.versions import champion_of, model_folder
+from shapehd.flows.tracking.client import connected
+from shapehd.flows.tracking.runs import safe_name, tracked_run
 from shapehd.meshes.categories import plain_name
 from shapehd.models.model import Model
+from shapehd.store.dataset import Dataset
 from shapehd.workspace import Workspace
 
 
@@ -90,7 +90,7 @@ def evaluate(
             run.log_file(path)
         run.log_metrics(score_metrics(results.summary))
         columns = ["method", "input", *METRICS]
-        display.summary(
+        artifacts.summary(
             "Scores", [{name: row[name] for name in columns} for row in results.summary]
         )
 

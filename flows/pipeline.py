@@ -7,14 +7,14 @@ from prefect import flow
 from pydantic import Field
 
 from shapehd import DEFAULT_WORKSPACE
-from shapehd.dataset import Dataset
-from shapehd.flows import display
 from shapehd.flows.dataset import dataset
-from shapehd.flows.locks import in_turn
+from shapehd.flows.orchestration import artifacts
+from shapehd.flows.orchestration.locks import in_turn
+from shapehd.flows.orchestration.work_pools import train_remotely
 from shapehd.flows.parameters import Changes, Folder, Meshes, Preset, Refine, Views, changes_of
-from shapehd.flows.pools import train_remotely
-from shapehd.flows.tracking import tracked_run
+from shapehd.flows.tracking.runs import tracked_run
 from shapehd.progress import say
+from shapehd.store.dataset import Dataset
 from shapehd.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -62,5 +62,5 @@ def pipeline(
         evaluation = evaluate(workspace, state=data.state, refine=refine)
         run.log_metrics(scores := score_metrics(evaluation.summary))
         own = ({"score": name, "value": value} for name, value in scores.items() if "/" not in name)
-        display.summary(f"Version {evaluation.version}: {evaluation.verdict}", list(own))
+        artifacts.summary(f"Version {evaluation.version}: {evaluation.verdict}", list(own))
         return evaluation

@@ -11,20 +11,20 @@ from pydantic import Field
 
 from shapehd import DEFAULT_WORKSPACE
 from shapehd.config import Config, StageName
-from shapehd.dataset import Dataset
-from shapehd.evaluation.pictures import gallery, sample_sheet, sketch_sheet
+from shapehd.evaluation.report.galleries import gallery, sample_sheet, sketch_sheet
 from shapehd.evaluation.sampling import spread
 from shapehd.evaluation.scoring import MODEL, Method, validate
-from shapehd.flows import display
 from shapehd.flows.evaluate import score_metrics
-from shapehd.flows.locks import in_turn
+from shapehd.flows.orchestration import artifacts
+from shapehd.flows.orchestration.locks import in_turn
+from shapehd.flows.orchestration.work_pools import one_gpu
 from shapehd.flows.parameters import Changes, Folder, Preset, State, changes_of
-from shapehd.flows.pools import one_gpu
-from shapehd.flows.tracking import Run, is_tracked, tracked_run
+from shapehd.flows.tracking.runs import Run, is_tracked, tracked_run
 from shapehd.models.device import best_device, has_bfloat16
-from shapehd.models.history import stage_curves
 from shapehd.models.train import Training
+from shapehd.models.training.history import stage_curves
 from shapehd.progress import rough_time, say
+from shapehd.store.dataset import Dataset
 from shapehd.workspace import Workspace
 
 _GLANCE = 24
@@ -55,7 +55,7 @@ def train(
             names = [stage] if stage else config.stages
             for name in names:
                 train_stage(name, place.root, config, data.state, parent=parent)
-            display.summary("Stages", [_last_figures(training, name) for name in names])
+            artifacts.summary("Stages", [_last_figures(training, name) for name in names])
 
 
 def _forecast(training: Training) -> None:

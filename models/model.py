@@ -10,23 +10,31 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from shapehd.camera import FOCAL_PX, IMAGE_SIZE, intrinsics, pixel_rays, world_to_viewer
 from shapehd.config import NetworkConfig
 from shapehd.errors import ShapeHDError
 from shapehd.files import read_manifest, write_json
+from shapehd.geometry.cameras import FOCAL_PX, IMAGE_SIZE, intrinsics, pixel_rays, world_to_viewer
 from shapehd.images import Picture
-from shapehd.models import scans
 from shapehd.models.checkpoints import FORMAT_VERSION, load_networks, save_networks
 from shapehd.models.device import best_device
-from shapehd.models.inputs import Box, Input, read_box, read_depth, read_mask, read_photo, whitened
-from shapehd.models.layers import frozen
-from shapehd.models.looking import Look, look
-from shapehd.models.networks import ShapeNet, SketchNet
-from shapehd.models.pose import find_pose
+from shapehd.models.inference import depth_segmentation
+from shapehd.models.inference.detection import Look, look
+from shapehd.models.inference.inputs import (
+    Box,
+    Input,
+    read_box,
+    read_depth,
+    read_mask,
+    read_photo,
+    whitened,
+)
+from shapehd.models.networks.layers import frozen
+from shapehd.models.networks.shape import ShapeNet, SketchNet
 from shapehd.models.preprocess import Crop, DepthKind, depth_input
-from shapehd.models.refine import Reprojection, polished, refined
+from shapehd.models.refinement.loop import Reprojection, polished, refined
+from shapehd.models.refinement.pose_search import find_pose
 from shapehd.models.shape import Shape
-from shapehd.view import View
+from shapehd.store.view import View
 from shapehd.voxelize.turn import turned
 from shapehd.workspace import Workspace
 
@@ -126,7 +134,7 @@ class Model:
         focal_px = focal_px or assumed * max(height, width)
         if kind == "ray":
             z_depth *= pixel_rays(height, width, intrinsics(height, width, focal_px))[..., 2]
-        z_depth = scans.object_in(
+        z_depth = depth_segmentation.object_in(
             z_depth,
             None if mask is None else read_mask(mask, z_depth),
             None if box is None else read_box(box, z_depth),

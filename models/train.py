@@ -15,23 +15,23 @@ import torch
 
 from shapehd import DEFAULT_WORKSPACE
 from shapehd.config import STAGES, Config, StageName
-from shapehd.dataset import Dataset
 from shapehd.errors import ShapeHDError
 from shapehd.files import write_json
 from shapehd.meshes.categories import plain_names
-from shapehd.models import stages, team
-from shapehd.models.batches import Batches
 from shapehd.models.checkpoints import load_networks
-from shapehd.models.critic import Critic
 from shapehd.models.device import best_device, place
-from shapehd.models.encoder import load_imagenet, resnet18s
-from shapehd.models.history import copy_history
-from shapehd.models.loop import RANKED_BY, WEIGHTS, Figures, Log, estimate_seconds, fit
 from shapehd.models.model import SETTINGS, VALIDATION, Model, set_newest
-from shapehd.models.networks import GridDecoder, ShapeNet, SketchNet
-from shapehd.models.validation import calibrate, critic_ranks, follow_shape, mean_chamfer
+from shapehd.models.networks.backbones import load_imagenet, resnet18s
+from shapehd.models.networks.critic import Critic
+from shapehd.models.networks.shape import GridDecoder, ShapeNet, SketchNet
+from shapehd.models.training import distributed, stages
+from shapehd.models.training.batches import Batches
+from shapehd.models.training.history import copy_history
+from shapehd.models.training.loop import RANKED_BY, WEIGHTS, Figures, Log, estimate_seconds, fit
+from shapehd.models.training.validation import calibrate, critic_ranks, follow_shape, mean_chamfer
 from shapehd.progress import say
 from shapehd.seeds import fingerprint, seed_for
+from shapehd.store.dataset import Dataset
 from shapehd.workspace import Workspace
 
 _NETWORKS = {
@@ -129,11 +129,11 @@ class Training:
             torch.manual_seed(seed_for(batches.seed))
             stage = make_stage(name, self.config, partial(self._starting, name))
             fit(stage, batches, self.folder(name), log, self._validation(name, stage))
-        elif team.leads():
+        elif distributed.leads():
             say(f"{name:<9} already trained")
-        if team.leads() and all(map(self.is_done, self.config.stages)):
+        if distributed.leads() and all(map(self.is_done, self.config.stages)):
             self._export()
-        team.wait()
+        distributed.wait()
 
     def network(self, stage: StageName, name: str) -> Any:
         """Return one network of a finished stage."""
@@ -219,7 +219,10 @@ def main() -> None:
     workspace: Workspace = arguments.workspace
     try:
         training = Training(workspace, workspace.config(), Dataset(workspace.dataset))
-        with team.joined(), workspace.locked("models") if team.leads() else nullcontext():
+        with (
+            distributed.joined(),
+            workspace.locked("models") if distributed.leads() else nullcontext(),
+        ):
             for name in [arguments.stage] if arguments.stage else training.config.stages:
                 training.train(name)
     except (ShapeHDError, OSError) as error:

@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Float, Int, UInt8
 from PIL import Image
 
-from shapehd.camera import map_directions
 from shapehd.color import to_srgb
+from shapehd.geometry.cameras import map_directions
 
 LIGHT_HEIGHT = 64
 """Rows of the map that lights the object. Matte surfaces show nothing finer than its 3 degrees."""

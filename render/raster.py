@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float, UInt8
 from numba import njit
 
-from shapehd.camera import FOCAL_PX, IMAGE_SIZE, intrinsics, pixel_rays
+from shapehd.geometry.cameras import FOCAL_PX, IMAGE_SIZE, intrinsics, pixel_rays
 from shapehd.images import Picture
 
 

@@ -8,13 +8,13 @@ import numpy as np
 from jaxtyping import Float
 from PIL import Image
 
-from shapehd.camera import IMAGE_SIZE, world_to_camera
+from shapehd.geometry.cameras import IMAGE_SIZE, world_to_camera
 from shapehd.images import Picture
 from shapehd.render.lighting import Light, studio
 from shapehd.render.raster import look_up_map
 from shapehd.render.scenery import Scenery
 from shapehd.seeds import random_for
-from shapehd.view import Background
+from shapehd.store.view import Background
 
 BACKGROUNDS: tuple[Background, ...] = get_args(Background)
 

@@ -8,9 +8,9 @@ import mitsuba as mi
 import numpy as np
 from jaxtyping import Int
 
-from shapehd.camera import FOCAL_PX, IMAGE_SIZE, intrinsics, pixel_rays
 from shapehd.color import to_linear
 from shapehd.config import RenderConfig
+from shapehd.geometry.cameras import FOCAL_PX, IMAGE_SIZE, intrinsics, pixel_rays
 from shapehd.meshes.mesh import Mesh
 from shapehd.meshes.reader import Texture
 from shapehd.render.shots import Shot

@@ -6,16 +6,16 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 
-from shapehd.camera import IMAGE_SIZE, intrinsics
 from shapehd.color import to_linear, to_srgb
 from shapehd.config import RenderConfig
+from shapehd.geometry.cameras import IMAGE_SIZE, intrinsics
 from shapehd.meshes.mesh import Mesh
 from shapehd.meshes.reader import Texture
 from shapehd.render import stock, wavefront
 from shapehd.render.raster import touched_pixels
 from shapehd.render.shots import Shot
 from shapehd.render.variant import SCALAR
-from shapehd.view import View
+from shapehd.store.view import View
 
 
 def use_variant(variant: str, threads: int) -> None:

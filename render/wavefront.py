@@ -14,10 +14,10 @@ from jaxtyping import Int
 from shapehd.config import RenderConfig
 from shapehd.meshes.mesh import Mesh
 from shapehd.meshes.reader import Texture
+from shapehd.render.denoise import pooled_light
 from shapehd.render.lanes import Lanes, integers, interleave, lattice_point
-from shapehd.render.pooling import pooled_light
+from shapehd.render.scene import Camera, Met, Sky, Surface
 from shapehd.render.shots import Shot
-from shapehd.render.stage import Camera, Met, Sky, Surface
 from shapehd.render.surface import Traced
 
 _RAYS_A_PATH = 4

@@ -13,8 +13,8 @@ from shapehd.errors import ShapeHDError
 if TYPE_CHECKING:
     import numpy as np
 
-    from shapehd.dataset import Dataset
     from shapehd.models.model import Model
+    from shapehd.store.dataset import Dataset
 
 __all__ = ["ShapeHDError", "load_grid", "load_model", "open_dataset"]
 
@@ -23,7 +23,7 @@ DEFAULT_WORKSPACE = Path("workspace")
 
 def open_dataset(workspace: str | Path = DEFAULT_WORKSPACE) -> Dataset:
     """Open a workspace's dataset as it stands now; later builds don't change what is returned."""
-    from shapehd.dataset import Dataset
+    from shapehd.store.dataset import Dataset
     from shapehd.workspace import Workspace
 
     return Dataset(Workspace(workspace).dataset)
@@ -50,7 +50,7 @@ def load_model(
     from shapehd.workspace import Workspace
 
     if str(source).startswith("models:/"):
-        from shapehd.flows.registry import model_folder
+        from shapehd.flows.registry.versions import model_folder
 
         with model_folder(source, Workspace(workspace)) as folder:
             return Model.load(folder)

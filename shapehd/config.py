@@ -20,7 +20,7 @@ from pydantic import (
 )
 
 from shapehd.errors import ShapeHDError
-from shapehd.frames import GRID_SIZE, Axis
+from shapehd.geometry.frames import GRID_SIZE, Axis
 
 Preset = Literal["demo", "cpu", "paper"]
 StageName = Literal["sketch", "shape", "prior", "finetune"]

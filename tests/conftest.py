@@ -9,7 +9,7 @@ from filelock import FileLock
 from helpers import TINY, shapehd_cli, write_lopsided
 
 import shapehd.flows
-from shapehd.flows.server import flush_client
+from shapehd.flows.orchestration.local_server import flush_client
 from shapehd.render.variant import FAST, best_variant
 from shapehd.render.views import use_variant
 from shapehd.workspace import Workspace
@@ -71,7 +71,7 @@ def servers(tmp_path_factory):
     """Return the environment of a user who has a Prefect server and an MLflow store already."""
     folder = tmp_path_factory.mktemp("servers")
     script = (
-        "import os, sys, shapehd.flows.server as s, shapehd.workspace as w\n"
+        "import os, sys, shapehd.flows.orchestration.local_server as s, shapehd.workspace as w\n"
         "with s.prefect_server(w.Workspace('.')) as wait:\n"
         "    wait(); print(os.environ['PREFECT_API_URL'], flush=True); sys.stdin.read()"
     )

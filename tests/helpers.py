@@ -1,3 +1,4 @@
+import ast
 import os
 import socket
 import subprocess
@@ -9,7 +10,7 @@ import httpx
 import numpy as np
 import trimesh
 
-from shapehd.frames import to_world
+from shapehd.geometry.frames import to_world
 from shapehd.meshes.mesh import Mesh, load_mesh
 from shapehd.meshes.reader import Reader
 from shapehd.meshes.tree import Tree
@@ -123,3 +124,11 @@ def answers(url):
         return httpx.get(url).is_success
     except httpx.HTTPError:
         return False
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)

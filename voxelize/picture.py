@@ -4,8 +4,15 @@ import numpy as np
 from jaxtyping import Float, Shaped
 from scipy.ndimage import gaussian_filter, map_coordinates
 
-from shapehd.camera import DISTANCE, FOCAL_PX, IMAGE_SIZE, intrinsics, pixel_rays, world_to_camera
-from shapehd.frames import to_cells
+from shapehd.geometry.cameras import (
+    DISTANCE,
+    FOCAL_PX,
+    IMAGE_SIZE,
+    intrinsics,
+    pixel_rays,
+    world_to_camera,
+)
+from shapehd.geometry.frames import to_cells
 from shapehd.images import Picture
 from shapehd.voxelize.surface import bounds
 

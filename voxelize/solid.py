@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 from numba import njit
 
-from shapehd.frames import GRID_SIZE
+from shapehd.geometry.frames import GRID_SIZE
 from shapehd.voxelize.fill import Bits, fill, unpack
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Float, Shaped
 from scipy import ndimage
 
-from shapehd.frames import GRID_SIZE, Axis, world_rotation
+from shapehd.geometry.frames import GRID_SIZE, Axis, world_rotation
 
 
 def turned(

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Float, Int
 
-from shapehd.frames import GRID_SIZE, Axis, to_world
+from shapehd.geometry.frames import GRID_SIZE, Axis, to_world
 from shapehd.meshes.limits import check_triangles
 from shapehd.meshes.obj import read_obj
 from shapehd.meshes.off import read_off

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from shapehd.config import SourceConfig, check_axes
 from shapehd.errors import ShapeHDError
-from shapehd.frames import Axis
+from shapehd.geometry.frames import Axis
 from shapehd.meshes.categories import SYNSETS, plain_name, plain_names
 from shapehd.meshes.tree import Tree, check_root
 from shapehd.progress import say

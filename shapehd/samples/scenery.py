@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 from PIL import Image, ImageDraw, ImageFilter
 
-from shapehd.camera import map_directions
+from shapehd.geometry.cameras import map_directions
 from shapehd.seeds import random_for
 
 SKIES = 12

@@ -1,0 +1,1 @@
+"""The test sets: rendered views, and photo benchmarks."""

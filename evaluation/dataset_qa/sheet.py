@@ -1,0 +1,75 @@
+"""Contact sheets of a dataset, in which a category that is turned wrongly stands out."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from jaxtyping import Bool
+from PIL import Image, ImageDraw
+
+from shapehd.errors import ShapeHDError
+from shapehd.evaluation.sampling import spread
+from shapehd.geometry.cameras import DISTANCE
+from shapehd.geometry.frames import GRID_SIZE
+from shapehd.images import Picture, contact_sheet, text_picture
+from shapehd.models.shape import draw_sketch
+from shapehd.store.dataset import Dataset
+from shapehd.voxelize.picture import BLUE, draw_grid
+from shapehd.voxelize.surface import bounds
+
+_TITLES = ["", "white", "hdr", "photo", "depth", "normals", "grid"]
+_TITLES += ["should face you", "should face the arrow"]
+_BLANK = np.full((2, 2, 3), 255, np.uint8)
+_RED = (215, 60, 50)
+
+
+def dataset_sheets(data: Dataset, rows: int) -> Iterator[Image.Image]:
+    """Yield sheets of up to `rows` shapes. Together they show some of every category."""
+    categories = data.shapes.groupby("category")
+    each = max(rows // len(categories), 2)
+    shapes = [shape for _, group in categories for shape in spread(group, each).itertuples()]
+    for start in range(0, len(shapes), rows):
+        lines = []
+        for shape in shapes[start : start + rows]:
+            label = f"{shape.category}\n\n{shape.shape_id}"
+            try:
+                views = _views(data, shape.shape_id) if shape.views else [_BLANK] * 5
+                grids = _grids(data.occupancy(shape.shape_id)) if shape.has_grid else []
+            except ShapeHDError:
+                label, views, grids = f"{label}\n\nDAMAGED", [], []
+            lines.append([text_picture(label), *views, *grids])
+        yield contact_sheet(lines, _TITLES)
+
+
+def _views(data: Dataset, shape_id: str) -> list[Picture]:
+    """Show a view on each background, from where a person would stand as far as there is one."""
+    table = data.views[data.views.shape_id == shape_id]
+    table = table.iloc[(table.elevation - 25).abs().argsort()].drop_duplicates("background")
+    views = {row.background: data.view(shape_id, row.view) for row in table.itertuples()}
+    view = next(iter(views.values()))
+    relief = 4 * (view.ray_depth - DISTANCE) * view.silhouette
+    sketch = np.dstack([relief, view.normal, view.silhouette]).transpose(2, 0, 1)
+    images = [views[name].rgb if name in views else _BLANK for name in _TITLES[1:4]]
+    return [*images, *draw_sketch(sketch).values()][:-1]
+
+
+def _grids(grid: Bool[np.ndarray, "128 128 128"]) -> list[Picture]:
+    if not grid.any():
+        return []
+    # Rows run down from +Y, columns to the viewer's right, and the last axis away from the viewer.
+    front, side = grid[::-1, ::-1].transpose(1, 0, 2), grid[::-1, ::-1, ::-1].transpose(1, 2, 0)
+    return [draw_grid(grid, 0.5), _on_floor(front, arrow=False), _on_floor(side, arrow=True)]
+
+
+def _on_floor(cells: Bool[np.ndarray, "rows columns away"], arrow: bool) -> Picture:
+    """Draw a grid straight on, standing on a line. What is nearer is brighter."""
+    rows, _, away = bounds(cells)
+    depth = (cells.argmax(axis=2) - away.start) / (away.stop - away.start)
+    shaded = np.where(cells.any(axis=2, keepdims=True), (1 - 0.65 * depth[..., None]) * BLUE, 255)
+    image = Image.fromarray(shaded.astype(np.uint8)).resize(
+        (2 * GRID_SIZE,) * 2, Image.Resampling.NEAREST
+    )
+    draw, floor, edge = ImageDraw.Draw(image), min(2 * rows.stop + 2, 244), 2 * GRID_SIZE - 8
+    draw.line([(8, floor), (edge - 8, floor)], _RED, 3)
+    if arrow:
+        draw.polygon([(edge, floor), (edge - 24, floor - 11), (edge - 24, floor + 11)], _RED)
+    return np.asarray(image)

@@ -1,0 +1,1 @@
+"""IoU, Chamfer distance, EMD and F-score, and their confidence intervals."""

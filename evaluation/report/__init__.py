@@ -1,0 +1,1 @@
+"""Presenting results: the HTML report, tables, figures and the preference study."""

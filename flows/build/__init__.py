@@ -1,0 +1,1 @@
+"""Building the dataset: planning the work, and running it in supervised worker processes."""

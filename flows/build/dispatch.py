@@ -1,0 +1,74 @@
+"""Dealing a build's jobs out as Prefect tasks, one for each shard."""
+
+import uuid
+from pathlib import Path
+from queue import SimpleQueue
+
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+from prefect.futures import PrefectFuture
+
+from shapehd.config import Config
+from shapehd.flows.build.jobs import Job, Recipes, Setup
+from shapehd.flows.build.runners import cluster_runner, local_runner
+from shapehd.flows.build.supervisor import Outcome, run_batch
+from shapehd.flows.tracking.runs import current_run
+from shapehd.progress import progress_bar, say
+from shapehd.render.variant import SCALAR, SCALAR_NOTICE
+
+_MOST_IN_A_SHARD = 32
+"""Shapes. It bounds a worker's memory, and the work that is lost when one is killed."""
+_MOST_VIEWS_IN_A_SHARD = 1024
+_QUEUED = 8
+"""Tasks for each worker that are submitted ahead."""
+
+
+@task(cache_policy=NO_CACHE, task_run_name="from {jobs[0].source.shape_id}")
+def build_batch(setup: Setup, jobs: list[Job]) -> Outcome:
+    return run_batch(setup, jobs)
+
+
+def run_jobs(
+    name: str, jobs: list[Job], root: Path, folder: Path, config: Config, recipes: Recipes
+) -> dict[str, str]:
+    """Build the shards, and return why each skipped source was skipped."""
+    build, renders = uuid.uuid4().hex, any("views" in job.parts for job in jobs)
+    shared = [path for path in (root, folder, config.render.hdri, config.render.photos) if path]
+    place = (
+        cluster_runner(build, config, renders, shared)
+        if config.cluster
+        else local_runner(build, config, renders)
+    )
+    skipped, remarks = dict[str, str](), set[str]()
+    with place as runner, progress_bar(name, len(jobs), "shapes") as bar:
+        if runner.variant == SCALAR:
+            say(SCALAR_NOTICE)
+        current_run().log_params({"variant": runner.variant})
+        setup = Setup(build, root, folder, config, recipes, runner.variant)
+        largest = max(min(_MOST_IN_A_SHARD, _MOST_VIEWS_IN_A_SHARD // config.render.views), 1)
+        waiting = _batches(jobs, runner.workers, largest)[::-1]
+        running = set[PrefectFuture[Outcome]]()
+        finished = SimpleQueue[PrefectFuture[Outcome]]()
+        while waiting or running:
+            while waiting and len(running) < _QUEUED * runner.workers:
+                future = runner.tasks.submit(build_batch, {"setup": setup, "jobs": waiting.pop()})
+                running.add(future)
+                future.add_done_callback(finished.put)
+            running.remove(future := finished.get())
+            outcome = future.result()
+            skipped |= outcome.skipped
+            remarks.update(outcome.remarks)
+            bar.update(outcome.shapes)
+        current_run().log_metrics({"build_seconds": bar.format_dict["elapsed"]})
+    for remark in sorted(remarks):
+        say(remark)
+    return skipped
+
+
+def _batches(jobs: list[Job], workers: int, largest: int) -> list[list[Job]]:
+    """Cut batches that shrink toward the end, so that the workers finish together."""
+    batches, start = [], 0
+    while start < len(jobs):
+        size = min(-(-(len(jobs) - start) // (4 * workers)), largest)
+        batches.append(jobs[start : (start := start + size)])
+    return batches

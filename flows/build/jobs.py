@@ -1,0 +1,39 @@
+"""What a build sends to its workers."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from shapehd.config import Config
+from shapehd.meshes.sources import Source
+from shapehd.seeds import fingerprint
+from shapehd.store.shards import Kind, Part
+
+Recipes = dict[Kind, str]
+"""Identifies all that each kind of shard depends on, apart from the mesh."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What all the jobs of a build share."""
+
+    build: str
+    """Tells this build from others on the same cluster."""
+    root: Path
+    """The folder of meshes."""
+    folder: Path
+    """The dataset's."""
+    config: Config
+    recipes: Recipes
+    variant: str | None
+    """Mitsuba's, if anything is to be rendered."""
+
+
+@dataclass(frozen=True)
+class Job:
+    source: Source
+    parts: tuple[Part, ...]
+
+
+def work_key(recipe: str, source: Source) -> str:
+    """With the files that were read, this decides whether a stored record can be reused."""
+    return fingerprint(recipe, source.shape_id, source.up, source.front)

@@ -1,0 +1,89 @@
+"""Where a build's tasks run: on threads of this machine, or on a Dask cluster."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from importlib import import_module, metadata
+from pathlib import Path
+from typing import Any
+
+from prefect.settings import get_current_settings
+from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
+
+from shapehd.config import Config
+from shapehd.errors import ShapeHDError
+from shapehd.flows.build.supervisor import stop_workers
+from shapehd.flows.orchestration.local_server import require_answer
+from shapehd.machine import cores
+from shapehd.render.variant import GPU, VARIANTS, best_variant
+
+_MOST_ON_A_GPU = 16
+"""Workers by default. Each has its own CUDA context."""
+_WAIT_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Runner:
+    tasks: TaskRunner[Any]
+    workers: int
+    variant: str | None
+
+
+@contextmanager
+def local_runner(build: str, config: Config, renders: bool) -> Iterator[Runner]:
+    variant = best_variant(gpu=config.render.device == "auto") if renders else None
+    workers = config.workers or (min(cores(), _MOST_ON_A_GPU) if variant == GPU else cores())
+    with ThreadPoolTaskRunner[Any](workers) as tasks:
+        try:
+            yield Runner(tasks, workers, variant)
+        finally:
+            stop_workers(build)
+
+
+@contextmanager
+def cluster_runner(
+    build: str, config: Config, renders: bool, shared: list[Path]
+) -> Iterator[Runner]:
+    """Connect to a scheduler, and check that its workers see the `shared` paths."""
+    from prefect_dask import DaskTaskRunner
+
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    with ExitStack() as stack:
+        tasks = DaskTaskRunner(address=config.cluster, client_kwargs={"timeout": 10})
+        try:
+            client = stack.enter_context(tasks).client
+        except (OSError, ValueError) as error:
+            raise ShapeHDError(
+                f"cannot reach the Dask scheduler {config.cluster}: {error}"
+            ) from error
+        try:
+            client.wait_for_workers(1, timeout=_WAIT_SECONDS)
+            # Before anything there imports Prefect, this switches its telemetry off.
+            for run in (client.run_on_scheduler, client.run):
+                run(lambda: import_module("shapehd.flows").__name__)
+        except TimeoutError:
+            raise ShapeHDError(f"the Dask scheduler {config.cluster} has no workers") from None
+        except ImportError as error:
+            raise ShapeHDError(f"the Dask cluster needs shapehd installed: {error}") from error
+        gpu, api = config.render.device == "auto", get_current_settings().api.url
+        variants = client.run(_try_host, metadata.version("shapehd"), shared, api, renders, gpu)
+        # All use the one that the least able can, so that it does not matter who gets a shape.
+        variant = max(variants.values(), key=VARIANTS.index) if renders else None
+        try:
+            yield Runner(tasks, sum(client.nthreads().values()), variant)
+        finally:
+            if client.status == "running":
+                client.run(stop_workers, build, on_error="ignore")
+
+
+def _try_host(version: str, shared: list[Path], api: str, renders: bool, gpu: bool) -> str | None:
+    """Check a Dask worker's machine, and return its best variant."""
+    if (theirs := metadata.version("shapehd")) != version:
+        raise ShapeHDError(f"a Dask worker has shapehd {theirs}, and this is {version}")
+    for path in shared:
+        if not path.exists():
+            raise ShapeHDError(f"a Dask worker cannot see {path}, which must be a shared folder")
+    server = "Prefect from a Dask worker (other hosts need a shared server in PREFECT_API_URL)"
+    require_answer(f"{api.rstrip('/')}/health", server)
+    return best_variant(gpu=gpu) if renders else None

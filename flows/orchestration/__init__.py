@@ -1,0 +1,1 @@
+"""Prefect's server, deployments and work pools."""

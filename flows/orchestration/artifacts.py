@@ -1,0 +1,89 @@
+"""What a run shows in Prefect's UI: its remarks, progress, summary and links."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import copy_context
+from typing import Any
+from uuid import UUID
+
+import httpx
+from prefect import artifacts, get_run_logger
+from prefect.context import FlowRunContext
+from prefect.settings import get_current_settings
+
+from shapehd.flows.orchestration.local_server import lasts, without_password
+from shapehd.progress import Listener, listener
+
+_PROGRESS_SECONDS = 5
+
+
+@contextmanager
+def every(seconds: float, work: Callable[[], object]) -> Iterator[None]:
+    """Repeat some work on a thread of its own, so that a slow server holds nothing up."""
+    done = threading.Event()
+
+    def repeat() -> None:
+        while not done.wait(seconds):
+            work()
+
+    threading.Thread(target=copy_context().run, args=[repeat], daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+
+
+@contextmanager
+def showing_progress() -> Iterator[None]:
+    """Copy remarks to the run's log, and progress bars to its artifacts."""
+    if not FlowRunContext.get():
+        yield
+        return
+    shares, shown, turn = dict[str, float](), dict[str, UUID](), threading.Lock()
+
+    def show() -> None:
+        with turn, suppress(httpx.HTTPError):
+            for name in list(shares):
+                percent = 100 * shares.pop(name)
+                if name in shown:
+                    artifacts.update_progress_artifact(shown[name], percent)
+                else:
+                    made: Any = artifacts.create_progress_artifact(percent, description=name)
+                    shown[name] = made
+
+    outer = listener.get()  # Progress shows on the run that was started, not on one deep inside it.
+    token = listener.set(
+        Listener(get_run_logger().info, outer.progress if outer else shares.__setitem__)
+    )
+    try:
+        with every(_PROGRESS_SECONDS, show):
+            yield
+        show()
+    finally:
+        listener.reset(token)
+
+
+def summary(title: str, rows: Sequence[Mapping[str, Any]]) -> None:
+    table = [{name: _cell(value) for name, value in row.items()} for row in rows]
+    artifacts.create_table_artifact(table, description=title)
+
+
+def link(address: str, name: str) -> None:
+    if FlowRunContext.get():
+        artifacts.create_link_artifact(address, f"{name} in MLflow", description="MLflow run")
+
+
+def link_back() -> dict[str, str]:
+    """Return the tags with which an MLflow run names the Prefect run in progress."""
+    if not (context := FlowRunContext.get()) or not (run := context.flow_run):
+        return {}
+    tags = {"prefect.flow_run": str(run.id)}
+    if lasts() and (ui := get_current_settings().ui_url):
+        address = f"{without_password(ui)}/runs/flow-run/{run.id}"
+        tags["mlflow.note.content"] = f"[This run in Prefect]({address})"
+    return tags
+
+
+def _cell(value: Any) -> Any:
+    return round(value, 4) if isinstance(value, float) else value

@@ -1,0 +1,1 @@
+"""The MLflow model registry: packaging, versions, promotion and serving."""

@@ -1,0 +1,1 @@
+"""From a photo or a depth map to a shape, with a trained model."""

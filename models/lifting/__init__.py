@@ -1,0 +1,1 @@
+"""A shape network that estimates the camera pose, and unprojects the sketch into the grid."""

@@ -1,0 +1,1 @@
+"""MarrNet's test-time refinement."""

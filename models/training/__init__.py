@@ -1,0 +1,1 @@
+"""The training loop, its four stages, and their data."""

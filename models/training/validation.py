@@ -1,0 +1,100 @@
+"""What is measured and chosen on the validation shapes during training."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float
+from scipy import ndimage
+
+from shapehd.config import NetworkConfig
+from shapehd.geometry.cameras import world_to_viewer
+from shapehd.models.device import best_device
+from shapehd.models.model import Model
+from shapehd.models.networks.critic import Critic
+from shapehd.models.training.history import record_shape
+from shapehd.seeds import random_for
+from shapehd.store.dataset import Dataset
+from shapehd.store.view import View
+from shapehd.voxelize.clouds import chamfer, surface_points
+from shapehd.voxelize.turn import turned
+
+_LEVELS = np.arange(10, 61, 5) / 100
+_LEVEL_VIEWS = 48
+_CERTAIN_ENOUGH = 0.03
+"""Photos are harder than renders, so even a very sure model asks for no more."""
+_RANKED_SHAPES = 16
+
+Grid = Bool[np.ndarray, "128 128 128"]
+
+
+def _sample(
+    data: Dataset, count: int, most_views: int | None = None
+) -> Iterator[tuple[View, Grid]]:
+    examples = data.examples("val", most_views)
+    for example in examples.sample(min(len(examples), count), random_state=0).itertuples():
+        yield data.view(example.shape_id, example.view), data.occupancy(example.shape_id)
+
+
+def calibrate(model: Model, data: Dataset) -> None:
+    """Set the `level` with the best plain 128^3 IoU from images, and the certainties."""
+    total, certainties = np.zeros(len(_LEVELS)), []
+    for view, truth in _sample(data, _LEVEL_VIEWS):
+        occupancy = model.predict(view, "image").occupancy
+        certainties.append(model.look(view.rgb).certainty)
+        inside = occupancy[truth]
+        both = (inside[:, None] > _LEVELS).sum(axis=0)
+        predicted = (occupancy[occupancy > _LEVELS[0], None] > _LEVELS).sum(axis=0)
+        total += both / (predicted + len(inside) - both)
+    model.level = float(_LEVELS[total.argmax()])
+    model.usual_certainty = float(np.quantile(certainties, 0.1))
+    model.least_certainty = min(model.usual_certainty / 4, _CERTAIN_ENOUGH)
+
+
+def mean_chamfer(model: Model, data: Dataset, views: int) -> float:
+    """Return the Chamfer distance over all the model's inputs, on the same views every time."""
+    distances = []
+    for number, (view, truth) in enumerate(_sample(data, views)):
+        points = surface_points(truth, random_for("truth", number))
+        for source in model.inputs:
+            occupancy = model.predict(view, source).occupancy
+            distances.append(chamfer(surface_points(occupancy, random_for(source, number)), points))
+    return float(np.mean(distances))
+
+
+def follow_shape(model: Model, data: Dataset, folder: Path, step: int) -> None:
+    """Keep the model's idea of one validation shape, seen from where a person would stand."""
+    examples = data.examples("val")
+    view = data.standing_view(shape_id := examples.shape_id.iloc[len(examples) // 2])
+    occupancy = model.predict(view, model.inputs[-1]).occupancy
+    record_shape(folder, step, occupancy, view.rgb, data.occupancy(shape_id))
+
+
+@torch.no_grad()
+def critic_ranks(critic: Critic, data: Dataset, network: NetworkConfig) -> dict[str, float]:
+    """Return how often the critic scores a true shape above a blurred and a damaged copy of it."""
+    wins, stride = [], network.stride
+    for number, (view, truth) in enumerate(_sample(data, _RANKED_SHAPES, most_views=1)):
+        if network.frame == "viewer":
+            truth = turned(truth, world_to_viewer(view.world_to_camera))
+        grids = np.stack([truth, _blurred(truth), _damaged(truth, random_for("damage", number))])
+        cells = torch.from_numpy(grids[:, ::stride, ::stride, ::stride]).to(best_device())
+        true, *others = critic(cells).tolist()
+        wins.append([true > other for other in others])
+    return dict(
+        zip(("above_blurred", "above_damaged"), np.mean(wins, axis=0).tolist(), strict=True)
+    )
+
+
+def _blurred(grid: Grid) -> Float[np.ndarray, "128 128 128"]:
+    return ndimage.uniform_filter(grid.astype(np.float32), 7)
+
+
+def _damaged(grid: Grid, random: np.random.Generator) -> Grid:
+    """Knock out four cubes, 16 cells wide, around random cells of the shape."""
+    damaged = grid.copy()
+    for cell in random.choice(np.flatnonzero(grid), 4):
+        middle = np.unravel_index(cell, grid.shape)
+        damaged[tuple(slice(max(at - 8, 0), at + 8) for at in middle)] = False
+    return damaged

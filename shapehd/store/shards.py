@@ -1,0 +1,180 @@
+"""Shards: Arrow files of views or of grids. Once written, a shard never changes.
+
+Each carries a `Record` of what its shapes were made from, so the shards alone say which work is
+done. A shard of `skips` has records and no rows.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+import numpy as np
+import pyarrow as pa
+import zstandard
+from jaxtyping import Bool, UInt8
+from pydantic_core import to_json
+
+from shapehd.errors import ShapeHDError
+from shapehd.files import check_format, replacing
+from shapehd.geometry.frames import GRID_SIZE
+from shapehd.progress import say
+from shapehd.seeds import fingerprint
+from shapehd.store.view import (
+    Background,
+    View,
+    decode_geometry,
+    decode_rgb,
+    encode_geometry,
+    encode_rgb,
+)
+
+FORMAT_VERSION = 1
+
+Part = Literal["views", "grids"]
+PARTS: tuple[Part, ...] = get_args(Part)
+Kind = Part | Literal["skips"]
+Row = dict[str, Any]
+
+VIEW_COLUMNS = pa.schema(
+    {
+        "shape_id": pa.string(),
+        "view": pa.int32(),
+        "background": pa.string(),
+        "azimuth": pa.float64(),
+        "elevation": pa.float64(),
+    }
+)
+_PAYLOAD = {"views": ("rgb", "geometry", "intrinsics", "world_to_camera"), "grids": ("occupancy",)}
+
+
+class DamagedShardError(ShapeHDError):
+    def __init__(self, path: Path) -> None:
+        super().__init__(
+            f"{path} is missing or damaged: delete it, and run `shapehd dataset` again"
+        )
+
+
+@dataclass(slots=True)
+class Record:
+    """What a shard holds of one shape."""
+
+    shape_id: str
+    key: str
+    """Identifies the settings that it was made with."""
+    inputs: dict[str, tuple[str, str] | None]
+    """The stamp and the digest of each file that was read or looked for, from the mesh's folder."""
+    rows: int = 0
+    checksum: str = ""
+    triangles: int = 0
+    signature: list[float] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
+    reason: str = ""
+    """Why it was skipped."""
+    shard: str = ""
+    row: int = 0
+    """Its first. These two are known once the shard is read."""
+
+
+def view_row(view: View, background: Background) -> Row:
+    return {"background": background} | _with_checksum(
+        rgb=encode_rgb(view.rgb, background),
+        geometry=encode_geometry(view),
+        intrinsics=view.intrinsics.astype("<f8").tobytes(),
+        world_to_camera=view.world_to_camera.astype("<f8").tobytes(),
+    )
+
+
+def grid_row(occupancy: Bool[np.ndarray, "128 128 128"]) -> Row:
+    return _with_checksum(occupancy=zstandard.compress(np.packbits(occupancy).tobytes()))
+
+
+def _with_checksum(**payload: bytes) -> Row:
+    return {**payload, "checksum": _checksum(*payload.values())}
+
+
+def _checksum(*payload: bytes) -> str:
+    return hashlib.sha256(b"".join(payload)).hexdigest()[:16]
+
+
+def write_shard(folder: Path, kind: Kind, shapes: Sequence[tuple[Record, list[Row]]]) -> Path:
+    for record, rows in shapes:
+        record.rows, record.checksum = len(rows), fingerprint([row["checksum"] for row in rows])
+    records = to_json([record for record, _ in shapes], exclude={"__all__": {"shard", "row"}})
+    columns = [*VIEW_COLUMNS] if kind == "views" else [VIEW_COLUMNS.field("shape_id")]
+    columns += [
+        ("checksum", pa.string()),
+        *((n, pa.large_binary()) for n in _PAYLOAD.get(kind, ())),
+    ]
+    notes = {"format_version": str(FORMAT_VERSION), "records": records, "of": _checksum(records)}
+    schema = pa.schema(columns, metadata=notes)
+    rows = [row | {"shape_id": record.shape_id} for record, rows in shapes for row in rows]
+    path = folder / kind / f"{notes['of']}.arrow"
+    with (
+        replacing(path) as partial,
+        partial.open("wb") as file,
+        pa.ipc.new_file(file, schema) as writer,
+    ):
+        writer.write_table(pa.Table.from_pylist(rows, schema))
+    return path
+
+
+def shard_paths(folder: Path, kind: Kind) -> list[Path]:
+    return sorted(folder.glob(f"{kind}/[!.]*.arrow"))
+
+
+def read_records(folder: Path, kind: Kind) -> Iterator[Record]:
+    """Yield the records of all the shards of a kind. A damaged shard's work counts as not done."""
+    for path in shard_paths(folder, kind):
+        try:
+            records = json.loads(_read(path).schema.metadata[b"records"])
+        except DamagedShardError:
+            say(f"{path} is damaged, so it is not used")
+            continue
+        shard, row = f"{kind}/{path.name}", 0
+        for fields in records:
+            yield Record(**fields, shard=shard, row=row)
+            row += fields["rows"]
+
+
+def _read(path: Path) -> pa.Table:
+    """Map a shard into memory."""
+    try:
+        with pa.memory_map(str(path)) as file:
+            table = pa.ipc.open_file(file).read_all()
+        notes = table.schema.metadata or {}
+        check_format(path, notes[b"format_version"].decode(), FORMAT_VERSION)
+        if _checksum(notes[b"records"]).encode() != notes[b"of"]:
+            raise DamagedShardError(path)
+        table.validate(full=True)  # Damaged offsets would lead outside the file.
+    except (pa.ArrowException, OSError, KeyError, ValueError) as error:
+        raise DamagedShardError(path) from error
+    return table
+
+
+class Shard:
+    """A shard's rows. Each is checked against its checksum as it is read."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.table = path, _read(path).replace_schema_metadata()
+
+    def view(self, row: int) -> View:
+        rgb, geometry, intrinsics, pose = self._payload("views", row)
+        return View(
+            decode_rgb(rgb),
+            *decode_geometry(geometry),
+            np.frombuffer(intrinsics, "<f8").reshape(3, 3).copy(),
+            np.frombuffer(pose, "<f8").reshape(4, 4).copy(),
+        )
+
+    def grid_bits(self, row: int) -> UInt8[np.ndarray, "128 128 16"]:
+        bits = np.frombuffer(zstandard.decompress(self._payload("grids", row)[0]), np.uint8)
+        return bits.reshape(GRID_SIZE, GRID_SIZE, -1)
+
+    def _payload(self, part: Part, row: int) -> list[bytes]:
+        payload = [self.table[column][row].as_py() for column in _PAYLOAD[part]]
+        if _checksum(*payload) != self.table["checksum"][row].as_py():
+            raise DamagedShardError(self.path)
+        return payload

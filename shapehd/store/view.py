@@ -1,0 +1,70 @@
+"""One rendered view, and the bytes that it is stored as."""
+
+import io
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import zstandard
+from jaxtyping import Bool, Float, UInt8
+from PIL import Image
+
+from shapehd.geometry.cameras import IMAGE_SIZE
+
+Background = Literal["white", "hdr", "photo"]
+
+_DEPTH_STEPS = 4096
+"""To a unit of length: a step is 1/32 of a cell."""
+_NORMAL_STEPS = 4096
+
+
+@dataclass(frozen=True)
+class View:
+    rgb: UInt8[np.ndarray, "h w 3"]
+    """sRGB."""
+    ray_depth: Float[np.ndarray, "h w"]
+    """From the camera centre along the ray through the pixel's centre; 0 off the object."""
+    normal: Float[np.ndarray, "h w 3"]
+    """The face's own, unit, in the camera frame, turned toward the camera; 0 off the object."""
+    intrinsics: Float[np.ndarray, "3 3"]
+    world_to_camera: Float[np.ndarray, "4 4"]
+
+    @property
+    def silhouette(self) -> Bool[np.ndarray, "h w"]:
+        return self.ray_depth > 0
+
+
+def encode_rgb(rgb: UInt8[np.ndarray, "h w 3"], background: Background) -> bytes:
+    """Return a PNG file, which keeps white pure, or a JPEG file, a quarter the size on photos."""
+    file = io.BytesIO()
+    if background == "white":
+        Image.fromarray(rgb).save(file, "PNG", compress_level=1)
+    else:
+        Image.fromarray(rgb).save(file, "JPEG", quality=95, subsampling="4:4:4")
+    return file.getvalue()
+
+
+def decode_rgb(blob: bytes) -> UInt8[np.ndarray, "h w 3"]:
+    return np.array(Image.open(io.BytesIO(blob), formats=("JPEG", "PNG")))
+
+
+def encode_geometry(view: View) -> bytes:
+    """Compress the silhouette's bits, then the steps between its pixels' depths, then normals."""
+    pixels = np.flatnonzero(view.silhouette)
+    depths = np.rint(view.ray_depth.take(pixels) * _DEPTH_STEPS)
+    normals = np.rint(view.normal.reshape(-1, 3).take(pixels, axis=0) * _NORMAL_STEPS)
+    numbers = np.concatenate([np.diff(depths, prepend=0), normals.ravel()]).astype("<i2")
+    return zstandard.compress(np.packbits(view.silhouette).tobytes() + numbers.tobytes())
+
+
+def decode_geometry(blob: bytes) -> tuple[Float[np.ndarray, "h w"], Float[np.ndarray, "h w 3"]]:
+    """Return `ray_depth` and `normal`."""
+    area = IMAGE_SIZE**2
+    raw = zstandard.decompress(blob)
+    pixels = np.flatnonzero(np.unpackbits(np.frombuffer(raw, np.uint8, area // 8)).view(bool))
+    numbers = np.frombuffer(raw, "<i2", offset=area // 8)
+    normals = numbers[len(pixels) :].reshape(-1, 3).astype(np.float32)
+    ray_depth, normal = np.zeros(area, np.float32), np.zeros((area, 3), np.float32)
+    ray_depth[pixels] = np.cumsum(numbers[: len(pixels)]) / _DEPTH_STEPS
+    normal[pixels] = normals / np.sqrt(np.einsum("ij,ij->i", normals, normals))[:, None]
+    return ray_depth.reshape(IMAGE_SIZE, -1), normal.reshape(IMAGE_SIZE, -1, 3)

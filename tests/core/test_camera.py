@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+from helpers import lopsided
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from shapehd.geometry.cameras import FOCAL_PX, intrinsics, unproject, world_to_camera
+from shapehd.geometry.frames import to_world
+
+
+def test_the_lens_is_the_papers():
+    assert pytest.approx(418.4, abs=0.05) == FOCAL_PX
+    assert np.degrees(2 * np.arctan(128 / FOCAL_PX)) == pytest.approx(34.02, abs=0.005)
+
+
+def test_from_the_front_up_is_up_and_plus_x_is_on_the_left():
+    assert world_to_camera(0, 0) @ (0.1, 0.2, -0.3, 1) == pytest.approx([-0.1, -0.2, 1.9, 1])
+
+
+@settings(derandomize=True)
+@given(st.floats(0, 360), st.floats(-90, 90))
+def test_every_camera_is_level_right_handed_and_looks_at_the_origin(azimuth, elevation):
+    pose = world_to_camera(azimuth, elevation)
+    np.testing.assert_allclose(pose[:3, :3] @ pose[:3, :3].T, np.eye(3), atol=1e-12)
+    assert np.linalg.det(pose) == pytest.approx(1)
+    assert pose[:3, 3] == pytest.approx([0, 0, 2.2])
+    assert pose[0, 1] == 0 and pose[1, 1] <= 0
+    assert np.linalg.inv(pose)[1, 3] == pytest.approx(2.2 * np.sin(np.radians(elevation)))
+
+
+def test_unproject_measures_along_the_ray_from_pixel_centres():
+    # In a 2 x 3 image with a focal length of 1, the top-right ray is (1, -1/2, 1), of length 3/2.
+    ray_depth = np.zeros((2, 3))
+    ray_depth[0, 2] = 6
+    points = unproject(ray_depth, intrinsics(2, 3, focal_px=1), np.eye(4))
+    np.testing.assert_allclose(points, [(4, -2, 4)], atol=1e-6)
+
+
+def test_to_world_turns_without_mirroring_then_centres_and_scales():
+    # A box of 3 x 4 x 12 has a diagonal of 13. Its z becomes y, and its -y becomes -z.
+    triangle = np.array([[(10, 10, 10), (13, 10, 10), (10, 14, 22)]])
+    expected = np.array([[(1.5, -6, -2), (-1.5, -6, -2), (1.5, 6, 2)]]) / 13
+    np.testing.assert_allclose(to_world(triangle, "z", "-y"), expected, atol=1e-7)
+
+
+def test_a_shape_facing_plus_x_is_the_same_shape():
+    x, y, z = np.moveaxis(lopsided(), -1, 0)
+    turned = to_world(np.stack([-z, y, x], axis=-1), "y", "x")
+    np.testing.assert_allclose(turned, to_world(lopsided(), "y", "-z"), atol=1e-7)

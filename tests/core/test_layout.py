@@ -1,0 +1,62 @@
+"""Which folder may import what."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import imports, shapehd_cli
+
+ROOT = Path(__file__).parents[2]
+FOLDERS = {
+    "flows": {"evaluation", "models", "render", "voxelize"},
+    "evaluation": {"models", "voxelize"},
+    "models": {"voxelize"},
+    "render": set(),
+    "voxelize": set(),
+    "shapehd": set(),
+}
+OWNERS = dict.fromkeys(["prefect", "prefect_dask", "mlflow", "dask"], "flows")
+OWNERS["mitsuba"] = "render"
+HEAVY = [*OWNERS, "drjit", "trimesh", "numba"]
+
+
+@pytest.mark.parametrize("folder", FOLDERS)
+def test_a_folder_imports_only_those_below_it(folder):
+    paths = [path for path in (ROOT / folder).rglob("*.py") if path == path.resolve()]
+    assert paths
+    for path in set(paths) - {ROOT / "shapehd/__init__.py"}:
+        for top, *rest in imports(path):
+            assert top not in set(FOLDERS) - {"shapehd"}, path
+            assert OWNERS.get(top, folder) == folder, path
+            if top == "shapehd" and rest and rest[0] in FOLDERS:
+                assert rest[0] in FOLDERS[folder] | {folder}, path
+
+
+def test_the_mlflow_folder_shadows_nothing():
+    assert not list((ROOT / "mlflow").rglob("*.py"))
+
+
+def without(modules, script, cwd):
+    block = f"import sys; sys.modules.update(dict.fromkeys({modules}))\n"
+    return shapehd_cli("-c", block + script, cwd=cwd, program=sys.executable)
+
+
+def test_training_and_inference_run_on_a_bare_host(project, tmp_path):
+    shutil.copytree(project / "workspace/dataset", tmp_path / "workspace/dataset")
+    settings = (project / "tiny.toml").read_text().replace("steps = 80", "steps = 2")
+    (tmp_path / "workspace/settings.toml").write_text(settings)
+    script = """
+import runpy, shapehd
+runpy.run_module("shapehd.models.train", run_name="__main__")
+view = shapehd.open_dataset().view("jig/0.OBJ", 0)
+shapehd.load_model().complete(view.ray_depth, kind="ray").save("a.png")
+"""
+    without(HEAVY, script, tmp_path)
+    assert (tmp_path / "a.png").exists()
+
+
+def test_help_and_the_worker_import_no_more_than_they_need(tmp_path):
+    script = "from shapehd.flows.cli import main; main(['run', '--help'])"
+    assert "--hdri" in without([*HEAVY, "numpy", "pydantic"], script, tmp_path).stdout
+    without(["prefect", "mlflow", "torch"], "import shapehd.flows.build.worker", tmp_path)

@@ -1,0 +1,124 @@
+"""The report and the preference study, in a real browser."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import block, shapehd_cli
+
+from shapehd.errors import ShapeHDError
+from shapehd.evaluation.baselines import Library
+from shapehd.evaluation.benchmarks.benchmark import rendered
+from shapehd.evaluation.report.activations import lit_where
+from shapehd.evaluation.report.page import ranked_cases, write_report
+from shapehd.evaluation.report.study import tally, write_study
+from shapehd.evaluation.scoring import Method, run_benchmark
+from shapehd.models.model import weights_folder
+
+ODD = """</script><img src=x onerror="alert(1)"> {{ 7 * 7 }} $x^ été & 'à'"""
+PAINTED = """canvas => canvas.getContext("2d").getImageData(0, 0, 440, 440).data
+    .filter((value, at) => at % 4 == 3 && value).length"""
+
+
+@pytest.fixture
+def odd(data):
+    """The test and validation shapes, under names that are full of markup."""
+    plain = rendered(data, pd.concat([data.examples(split, 2) for split in ("test", "val")]))
+    names = plain.examples.shape_id + ODD
+    return replace(
+        plain,
+        examples=plain.examples.assign(shape_id=names, category=names),
+        truth=lambda name: plain.truth(name.removesuffix(ODD)),
+        predict=lambda model, example, *rest: plain.predict(
+            model, example | {"shape_id": example["shape_id"].removesuffix(ODD)}, *rest
+        ),
+    )
+
+
+def test_the_report_shows_names_as_text_and_its_shapes_turn(
+    page, odd, project, data, model, tmp_path
+):
+    methods = {"shapehd": Method(model), ODD: Method(model)}
+    results = run_benchmark(replace(odd, name="odd"), methods, Library(data, False, tmp_path), 2)
+    write_report(tmp_path, results, data, weights_folder(project / "workspace"))
+    page.goto((tmp_path / "report.html").as_uri())
+    assert page.locator("th", has_text=ODD).count() > 8 and not page.locator("img[src=x]").count()
+    assert f"{results.summary[0]['iou']:.3f}" in page.locator("tr.ours").first.inner_text()
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth)")
+    assert (
+        page.locator(".course canvas").count() == 3 and page.locator(".units figure").count() == 8
+    )
+
+    prediction, truth = page.locator(".case").first.locator("canvas").all()
+    truth.scroll_into_view_if_needed()
+    page.wait_for_function("document.querySelector('.case canvas').width == 440")
+    before = truth.evaluate(PAINTED)
+    prediction.drag_to(
+        prediction, source_position={"x": 20, "y": 99}, target_position={"x": 90, "y": 60}
+    )
+    assert 5000 < before != truth.evaluate(PAINTED)
+
+
+def test_cases_are_ranked_and_one_bad_shape_does_not_fill_the_worst():
+    samples = pd.DataFrame({"shape_id": [*"abcdefg", *"zzzz"], "chamfer": range(11)})
+    ranked = {rank: "".join(rows.shape_id) for rank, rows in ranked_cases(samples[::-1]).items()}
+    assert ranked == {"Best": "abc", "Median": "efg", "Worst": "zgfedc"}
+
+
+def test_a_units_picture_is_bright_where_its_influence_is():
+    influence = np.zeros((64, 64))
+    influence[10:14, 40:44] = 1
+    lit = lit_where(np.full((64, 64, 3), 200), influence)
+    assert lit[12, 42, 0] == 200 and lit[42, 12, 0] == 70
+
+
+def test_a_study_records_the_shape_that_was_clicked_on_either_side(
+    page, odd, data, model, tmp_path
+):
+    shape = model.predict(data.view("jig/0.OBJ", 0), "image")
+    grids = {ODD: block(*[(30, 90)] * 3), "rod": block((30, 34), (10, 120), (30, 34))}
+    cubes = replace(odd, predict=lambda grid, *_: replace(shape, occupancy=grid))
+    assert write_study(tmp_path / "study.html", cubes, grids, "image", 4) == 4
+    page.goto((tmp_path / "study.html").as_uri())
+    for number in range(1, 5):
+        page.reload()
+        page.get_by_text(f"{number} of 4").wait_for()
+        left, right = (canvas.evaluate(PAINTED) for canvas in page.locator("canvas").all())
+        assert "rod" not in page.inner_text("body")
+        page.click("#left" if (left > right) == (number > 1) else "#right")  # The rod, then cubes.
+    with page.expect_download() as download:
+        page.click("#save")
+    for name in ("once", "again"):
+        download.value.save_as(tmp_path / f"answers/{name}.json")
+    found = json.loads(shapehd_cli("tally", "answers", "--json", cwd=tmp_path).stdout)
+    assert (found["models"], found["share"], found["answers"]) == ([ODD, "rod"], 0.75, 4)
+    answers = json.loads((tmp_path / "answers/once.json").read_text())["answers"]
+    assert sorted(answer["left"] for answer in answers) == [ODD, ODD, "rod", "rod"]
+
+
+def test_the_study_command_compares_two_models(project, tmp_path):
+    place = project / "workspace"
+    words = ["study", f"one={place}", "models:/shapehd/1", "-w", place, "--depth", "--trials", 2]
+    assert shapehd_cli(*words, cwd=tmp_path).stdout.startswith("2 trials in study.html")
+    assert '["one", "models:/shapehd/1"]' in (tmp_path / "study.html").read_text()
+
+
+def test_the_tallys_interval_is_wilsons_and_does_not_narrow_on_repeats(tmp_path):
+    def save(person, study="s"):
+        answers = [
+            {"trial": n, "shape_id": str(n), "chosen": "ab"[n >= 30], "left": "a"}
+            for n in range(40)
+        ]
+        heading = {"format_version": 1, "study": study, "models": ["a", "b"]}
+        (tmp_path / f"{person}.json").write_text(
+            json.dumps(heading | {"participant": str(person), "answers": answers})
+        )
+
+    for person in range(10):
+        save(person)
+        assert tally([tmp_path])["interval"] == pytest.approx([0.598, 0.858], abs=0.01)
+    save(11, study="another")
+    with pytest.raises(ShapeHDError, match="different studies"):
+        tally([tmp_path])

@@ -1,0 +1,54 @@
+"""Finding the object, with a network whose answers are known: it sees whatever is dark."""
+
+import numpy as np
+import pytest
+import torch
+
+from shapehd.models.inference.detection import look
+
+
+class SeesDarkness:
+    calls = 0
+
+    def sketch(self, image):
+        """Normals point right in the image's right half, and left in its left."""
+        self.calls += len(image)
+        silhouette = (1 - image.mean(dim=1, keepdim=True)) / 2
+        side = torch.linspace(-1, 1, image.shape[-1]).sign().to(image)
+        return torch.cat([silhouette * part for part in (0.5, side, 0, 0, 1)], dim=1)
+
+
+def photo(grey):
+    rgb = np.full((256, 256, 3), 255, np.uint8)
+    rgb[40:140, 150:200], rgb[200:208, 20:28] = grey, grey
+    return rgb
+
+
+def test_a_clear_object_is_framed_without_the_speck_in_two_looks():
+    _, sketch, certainty = look(network := SeesDarkness(), photo(0), None, 64, usual=0.6)
+    assert network.calls == 2 and certainty > 0.8
+    # The crop is 1.15 times its height, and it is half as wide as high.
+    assert sketch[4].mean().item() == pytest.approx(0.5 / 1.15**2, rel=0.12)
+
+
+def test_a_faint_object_gets_more_looks_and_a_firm_outline():
+    _, sketch, certainty = look(network := SeesDarkness(), photo(140), None, 64, usual=0.6)
+    assert network.calls == 10 and certainty == 0
+    assert sketch[:, 32, 36].tolist() == pytest.approx([0.5, 1, 0, 0, 1], abs=1e-5)
+    assert sketch[:, 32, 28].tolist() == pytest.approx([0.5, -1, 0, 0, 1], abs=1e-5)
+    assert not sketch[:, :, :10].any()
+
+
+def test_a_region_sets_the_crop():
+    region = np.zeros((256, 256), bool)
+    region[196:212, 16:32] = True
+    _, sketch, _ = look(network := SeesDarkness(), photo(0), region, 64, usual=0)
+    assert network.calls == 1 and sketch[4].mean().item() == pytest.approx((8 / 18) ** 2, rel=0.05)
+
+
+@pytest.mark.parametrize(("is_box", "calls"), [(True, 5), (False, 1)])
+def test_only_a_box_leaves_the_outline_in_doubt(is_box, calls):
+    region = np.zeros((256, 256), bool)
+    region[40:140, 150:200], region[50, 160] = True, is_box
+    look(network := SeesDarkness(), photo(140), region, 64, usual=0.6)
+    assert network.calls == calls
