@@ -16,6 +16,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
+from shapehd.geometry.cameras import intrinsics, pixel_directions, ray_length
 from shapehd.images import Picture, border
 from shapehd.voxelize.surface import bounds
 
@@ -101,13 +102,14 @@ def depth_input(
         slice(outer.start + inner.start, outer.start + inner.stop)
         for outer, inner in zip((rows, columns), bounds(seen), strict=True)
     )
-    right = ((np.r_[columns] + 0.5 - width / 2) / focal_px).astype(np.float32)
-    down = ((np.r_[rows] + 0.5 - height / 2) / focal_px).astype(np.float32)[:, None]
+    lens = intrinsics(height, width, focal_px)
+    rays = pixel_directions(np.arange(height)[rows, None], np.arange(width)[columns], lens)
+    right, down = (part.astype(np.float32) for part in rays)
     z_depth = depth[rows, columns].astype(np.float32)
     if normal is None:
         z_depth = _without_terraces(z_depth)
     if kind == "ray":
-        z_depth /= np.sqrt(1 + right**2 + down**2)
+        z_depth /= ray_length((right, down))
     seen = z_depth > 0
     z_depth /= z_depth.sum(dtype=np.float64) / np.count_nonzero(seen)
 

@@ -1,30 +1,71 @@
 """Image files as users have them, and sheets of pictures."""
 
+import struct
 import textwrap
-import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from jaxtyping import UInt8
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageFile, ImageFont, ImageOps
+from PIL.TiffImagePlugin import IMAGELENGTH, IMAGEWIDTH, TiffImageFile
 
 from shapehd.errors import ShapeHDError
 
 Picture = UInt8[np.ndarray, "h w 3"]
 
+MAX_PIXELS = 16384**2
+_FORMATS = (
+    *("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF", "HEIF", "JPEG2000"),
+    *("DDS", "PCX", "PSD", "QOI", "SGI", "TGA"),
+)
+"""Pillow's other formats include programs (PostScript), and icons, which decode as they open."""
 
-def open_image(path: str | Path) -> Image.Image:
-    """Decode an image file, turned as its EXIF data says."""
-    # Pillow's own limit is below what a phone takes. It refuses from twice this number.
-    Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, 1 << 27)
+
+def open_image(path: str | Path, max_pixels: int = MAX_PIXELS) -> Image.Image:
+    """Decode an image file and apply its EXIF orientation.
+
+    An image of more than `max_pixels` is refused from its header, before it is decoded.
+    """
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
+        with Path(path).open("rb") as file:
+            image = read_header(file)
+            if image.width * image.height > max_pixels:
+                size = f"{image.width} x {image.height}"
+                raise ShapeHDError(
+                    f"the image {path} is {size}, which is past the limit of {max_pixels:,} pixels"
+                )
+            if isinstance(image, TiffImageFile):  # It would apply Pillow's limit as it allocates.
+                stored_size = image.tag_v2[IMAGEWIDTH], image.tag_v2[IMAGELENGTH]
+                image.im = Image.new(image.mode, stored_size, None).im
             ImageOps.exif_transpose(image, in_place=True)  # This decodes it too.
             return image
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         reason = getattr(error, "strerror", None) or error
         raise ShapeHDError(f"cannot read the image {path}: {reason}") from error
+
+
+def read_header(file: IO[bytes]) -> ImageFile.ImageFile:
+    """Open an image without decoding it. The caller must check its size.
+
+    `Image.open` would enforce a process-wide limit that is below a phone's 200 megapixels, and
+    that only the host program may change. So the format plugins are called directly.
+    """
+    prefix = file.read(16)
+    Image.preinit()
+    for name in _FORMATS:
+        if name not in Image.OPEN:
+            Image.init()
+        # A plugin rejects another format's file with one of these errors.
+        with suppress(KeyError, SyntaxError, IndexError, TypeError, struct.error):
+            plugin, accepts = Image.OPEN[name]
+            verdict = accepts is None or accepts(prefix)
+            if verdict and not isinstance(verdict, str):  # Text says that a codec is missing.
+                file.seek(0)
+                return plugin(file, "")
+    raise OSError("it is damaged, or in no known image format")
 
 
 def to_rgb(image: Image.Image) -> Image.Image:

@@ -2,7 +2,6 @@
 
 from argparse import Namespace
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from PIL import Image
 from shapehd import open_dataset
 from shapehd.errors import ShapeHDError
 from shapehd.files import write_json
-from shapehd.geometry.cameras import IMAGE_SIZE, intrinsics, pixel_rays
+from shapehd.geometry.cameras import IMAGE_SIZE, pixel_directions, ray_length
 from shapehd.meshes.categories import plain_name
 from shapehd.progress import on_all_cores
 from shapehd.store.dataset import Dataset
@@ -65,13 +64,9 @@ def export(data: Dataset, out: Path, names: Sequence[str] = (), only: str | None
     return len(shapes)
 
 
-@cache
-def _cosines() -> np.ndarray:
-    return pixel_rays(IMAGE_SIZE, IMAGE_SIZE, intrinsics())[..., 2].copy()
-
-
 def _write_view(view: View, folder: Path, number: int) -> dict[str, Any]:
-    z_depth = view.ray_depth * _cosines()
+    rays = pixel_directions(*np.ogrid[:IMAGE_SIZE, :IMAGE_SIZE], view.intrinsics)
+    z_depth = view.ray_depth / ray_length(rays)
     normal = np.rint(127.5 * (view.normal + 1)) * view.silhouette[..., None]
     images = {
         "rgb": view.rgb,

@@ -5,6 +5,7 @@ from jaxtyping import Bool, Float
 from scipy import ndimage
 
 from shapehd.errors import ShapeHDError
+from shapehd.geometry.cameras import camera_points, intrinsics, pixel_directions
 from shapehd.images import border
 from shapehd.voxelize.surface import bounds
 
@@ -66,9 +67,9 @@ def _within_box(z_depth: Depth, box: Mask, focal_px: float) -> Depth:
     if not depth[inside].any():
         return kept
     width = np.median(depth[inside & (depth > 0)]) * side / focal_px
-    rows, columns = np.mgrid[near]
-    rays = [columns - z_depth.shape[1] / 2, rows - len(z_depth) / 2, np.full(rows.shape, focal_px)]
-    points = np.stack(rays, axis=-1).astype(np.float32) * (depth / focal_px)[..., None]
+    rows, columns = np.mgrid[near] - 0.5  # These rays pass through the pixels' corners.
+    rays = pixel_directions(rows, columns, intrinsics(len(z_depth), z_depth.shape[1], focal_px))
+    points = camera_points(depth, rays).astype(np.float32)
     depth[_on_planes(points, inside, _ON_A_PLANE * width)] = 0
 
     # Pieces are told apart by leaving out the far side of every jump in depth.

@@ -8,6 +8,7 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.nn import functional
 
+from shapehd.geometry.cameras import pixel_directions, world_points
 from shapehd.models.preprocess import RELIEF_GAIN, Crop
 from shapehd.store.view import View
 
@@ -90,11 +91,7 @@ def true_pixels(view: View, crop: Crop, side: int) -> Float[np.ndarray, "side si
     rows, columns = np.meshgrid(crop.top + steps, crop.left + steps, indexing="ij")
     inside = (np.minimum(rows, columns) >= 0) & (np.maximum(rows, columns) < len(view.ray_depth))
     rows, columns = rows * inside, columns * inside
-    ray_depth = (view.ray_depth[rows, columns] * inside)[..., None]
-    rays = (
-        np.dstack([columns + 0.5, rows + 0.5, np.ones_like(rows)])
-        @ np.linalg.inv(view.intrinsics).T
-    )
-    rotation, shift = view.world_to_camera[:3, :3], view.world_to_camera[:3, 3]
-    points = (rays * ray_depth / np.linalg.norm(rays, axis=2, keepdims=True) - shift) @ rotation
-    return np.dstack([points, view.normal[rows, columns] @ rotation, inside]) * (ray_depth > 0)
+    ray_depth, pose = view.ray_depth[rows, columns] * inside, view.world_to_camera
+    points = world_points(ray_depth, pixel_directions(rows, columns, view.intrinsics), pose)
+    normals = view.normal[rows, columns] @ pose[:3, :3]
+    return np.dstack([points, normals, inside]) * (ray_depth > 0)[..., None]

@@ -13,6 +13,9 @@ FOCAL_PX = 50 / math.hypot(36, 24) * math.hypot(IMAGE_SIZE, IMAGE_SIZE)
 """The paper's 50 mm lens on the diagonal of 35 mm film: 418.4 pixels, or 34.02 degrees."""
 DISTANCE = 2.2
 
+Directions = tuple[np.ndarray, np.ndarray]
+"""The pair (right, down) stands for the camera-frame rays (right, down, 1)."""
+
 
 def intrinsics(
     height: int = IMAGE_SIZE, width: int = IMAGE_SIZE, focal_px: float = FOCAL_PX
@@ -42,14 +45,35 @@ def world_to_viewer(world_to_camera: Float[np.ndarray, "4 4"]) -> Float[np.ndarr
     return np.diag([-1, -1, 1]) @ world_to_camera[:3, :3]
 
 
-def pixel_rays(
-    height: int, width: int, intrinsics: Float[np.ndarray, "3 3"]
-) -> Float[np.ndarray, "h w 3"]:
-    """Return the unit direction through the centre of each pixel, in the camera frame."""
-    rays = np.ones((height, width, 3), np.float32)
-    rays[..., 0] = (np.arange(width) + 0.5 - intrinsics[0, 2]) / intrinsics[0, 0]
-    rays[..., 1] = (np.arange(height)[:, None] + 0.5 - intrinsics[1, 2]) / intrinsics[1, 1]
-    return rays / np.linalg.norm(rays, axis=-1, keepdims=True)
+def pixel_directions(
+    rows: np.ndarray, columns: np.ndarray, intrinsics: Float[np.ndarray, "3 3"]
+) -> Directions:
+    """Return the rays through the centres of the given pixels.
+
+    `right` has the shape of `columns` and `down` that of `rows`, so the two may broadcast, as
+    those of `np.ogrid` do.
+    """
+    (fx, _, cx), (_, fy, cy), _ = intrinsics.tolist()
+    return (columns + 0.5 - cx) / fx, (rows + 0.5 - cy) / fy
+
+
+def ray_length(rays: Directions) -> np.ndarray:
+    """Return each pixel's ray depth divided by its z-depth."""
+    right, down = rays
+    return np.sqrt(1 + right**2 + down**2)
+
+
+def camera_points(z_depth: Float[np.ndarray, "*n"], rays: Directions) -> Float[np.ndarray, "*n 3"]:
+    """Unproject z-depth to points in the camera frame."""
+    return np.stack([rays[0] * z_depth, rays[1] * z_depth, z_depth], axis=-1)
+
+
+def world_points(
+    ray_depth: Float[np.ndarray, "*n"], rays: Directions, world_to_camera: Float[np.ndarray, "4 4"]
+) -> Float[np.ndarray, "*n 3"]:
+    """Unproject ray depth to points in the world frame."""
+    points = camera_points(ray_depth / ray_length(rays), rays)
+    return (points - world_to_camera[:3, 3]) @ world_to_camera[:3, :3]
 
 
 def unproject(
@@ -59,10 +83,17 @@ def unproject(
 ) -> Float[np.ndarray, "n 3"]:
     """Return the world point seen at each pixel whose `ray_depth` is not 0, row by row."""
     seen = np.flatnonzero(ray_depth > 0)
-    rows, columns = np.divmod(seen, ray_depth.shape[1])
-    rays = np.linalg.inv(intrinsics) @ [columns + 0.5, rows + 0.5, np.ones(len(seen))]
-    points = rays * (ray_depth.take(seen) / np.sqrt((rays * rays).sum(axis=0)))
-    return (world_to_camera[:3, :3].T @ (points - world_to_camera[:3, 3:])).T
+    rays = pixel_directions(*np.divmod(seen, ray_depth.shape[1]), intrinsics)
+    return world_points(ray_depth.take(seen), rays, world_to_camera)
+
+
+def pixel_rays(
+    height: int, width: int, intrinsics: Float[np.ndarray, "3 3"]
+) -> Float[np.ndarray, "h w 3"]:
+    """Return the unit direction through the centre of each pixel, in the camera frame."""
+    rays = np.ones((height, width, 3), np.float32)
+    rays[..., 0], rays[..., 1] = pixel_directions(*np.ogrid[:height, :width], intrinsics)
+    return rays / np.linalg.norm(rays, axis=-1, keepdims=True)
 
 
 def map_directions(height: int) -> Float[np.ndarray, "h w 3"]:

@@ -4,7 +4,8 @@ The world has +Y up, and an object faces -Z, centred on its bounding box, whose 
 The grid is indexed [x, y, z] and covers [-0.5, 0.5]^3, so any rotation of an object fits.
 """
 
-from typing import Literal
+import re
+from typing import Literal, cast, get_args
 
 import numpy as np
 from jaxtyping import Float
@@ -14,6 +15,37 @@ from shapehd.errors import ShapeHDError
 GRID_SIZE = 128
 
 Axis = Literal["x", "y", "z", "-x", "-y", "-z"]
+
+
+def parse_axis(text: str) -> Axis:
+    """Read an axis as users type it, such as `z`, `+Z` or `-y`."""
+    if (axis := text.strip().lower().removeprefix("+")) not in get_args(Axis):
+        raise ShapeHDError(f"an axis is one of {', '.join(get_args(Axis))}, not {text!r}")
+    return cast(Axis, axis)
+
+
+def parse_partial_axes(text: str) -> tuple[Axis | None, Axis | None]:
+    """Read `UP,FRONT`, such as `z,-y`. A side that is left empty, as in `,-x`, is None."""
+    sides = re.split(r"\s*[,;]\s*|\s+", text.strip())
+    if len(sides) != 2:
+        raise ShapeHDError(f"the axes are UP,FRONT, such as z,-y, not {text!r}")
+    up, front = (parse_axis(side) if side else None for side in sides)
+    if up and front:
+        check_axes(up, front)
+    return up, front
+
+
+def parse_axes(text: str) -> tuple[Axis, Axis]:
+    """Read `UP,FRONT`, of which both sides are required."""
+    up, front = parse_partial_axes(text)
+    if not (up and front):
+        raise ShapeHDError(f"the axes are UP,FRONT, and {text!r} leaves one out")
+    return up, front
+
+
+def check_axes(up: Axis, front: Axis) -> None:
+    if up[-1] == front[-1]:
+        raise ShapeHDError(f"up ({up}) and front ({front}) lie on the same axis")
 
 
 def to_cells(points: Float[np.ndarray, "*n 3"]) -> Float[np.ndarray, "*n 3"]:

@@ -2,7 +2,6 @@
 
 import io
 import posixpath
-import warnings
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,7 +11,7 @@ from jaxtyping import UInt8
 from PIL import Image
 
 from shapehd.errors import ShapeHDError
-from shapehd.images import to_rgb
+from shapehd.images import read_header, to_rgb
 from shapehd.meshes.digests import digest
 from shapehd.meshes.limits import MAX_BYTES, MAX_TEXTURE_PIXELS, LimitError
 from shapehd.meshes.tree import Entry, Tree
@@ -76,8 +75,7 @@ class Reader:
         """Decode and shrink a texture. A damaged one is as good as a missing one."""
         too_large = LimitError("pixels in a texture", MAX_TEXTURE_PIXELS)
         try:
-            with warnings.catch_warnings(action="ignore"):
-                image = Image.open(io.BytesIO(source)) if isinstance(source, bytes) else source
+            image = read_header(io.BytesIO(source)) if isinstance(source, bytes) else source
             if image.width * image.height > MAX_TEXTURE_PIXELS:
                 raise too_large
             if image.format and image.format not in _IMAGE_FORMATS:

@@ -4,8 +4,9 @@ from helpers import lopsided
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from shapehd import ShapeHDError
 from shapehd.geometry.cameras import FOCAL_PX, intrinsics, unproject, world_to_camera
-from shapehd.geometry.frames import to_world
+from shapehd.geometry.frames import parse_axes, parse_partial_axes, to_world
 
 
 def test_the_lens_is_the_papers():
@@ -47,3 +48,24 @@ def test_a_shape_facing_plus_x_is_the_same_shape():
     x, y, z = np.moveaxis(lopsided(), -1, 0)
     turned = to_world(np.stack([-z, y, x], axis=-1), "y", "x")
     np.testing.assert_allclose(turned, to_world(lopsided(), "y", "-z"), atol=1e-7)
+
+
+def test_axes_are_read_as_users_type_them():
+    assert parse_axes("z,-y") == parse_axes(" +Z ; -Y") == parse_axes("z -y") == ("z", "-y")
+    assert parse_partial_axes(",-x") == (None, "-x")
+    assert parse_partial_axes("z, ") == ("z", None)
+
+
+@pytest.mark.parametrize(
+    ("text", "fault"),
+    [
+        ("z", "UP,FRONT"),
+        ("x,y,z", "UP,FRONT"),
+        ("z,", "leaves one"),
+        ("z,-z", "same axis"),
+        ("z,w", "not 'w'"),
+    ],
+)
+def test_bad_axes_are_explained(text, fault):
+    with pytest.raises(ShapeHDError, match=fault):
+        parse_axes(text)
