@@ -83,7 +83,8 @@ def unproject(
 ) -> Float[np.ndarray, "n 3"]:
     """Return the world point seen at each pixel whose `ray_depth` is not 0, row by row."""
     seen = np.flatnonzero(ray_depth > 0)
-    rays = pixel_directions(*np.divmod(seen, ray_depth.shape[1]), intrinsics)
+    rows, columns = np.divmod(seen, ray_depth.shape[1])
+    rays = pixel_directions(rows, columns, intrinsics)
     return world_points(ray_depth.take(seen), rays, world_to_camera)
 
 
