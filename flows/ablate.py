@@ -1,20 +1,25 @@
 """The flow that repeats the papers' ablations."""
 
+from shapehd.flows.orchestration.flow import flow
+
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from prefect import flow
-
 from shapehd import DEFAULT_WORKSPACE
-from shapehd.config import Config, Settings
+from shapehd.config import Config
 from shapehd.errors import ShapeHDError
+from shapehd.evaluation.benchmarks.selection import choose_benchmark
 from shapehd.flows.evaluate import Evaluation, evaluate
-from shapehd.flows.orchestration.locks import in_turn
-from shapehd.flows.parameters import Changes, Folder
+from shapehd.flows.orchestration.locks import waiting_for
+from shapehd.flows.parameters import Changes, Folder, Resolved, resolve_parameters
 from shapehd.flows.tracking.runs import tracked_run
-from shapehd.flows.train import train, train_stage
-from shapehd.models.train import Training
+from shapehd.flows.train import train_stage
+from shapehd.models.training.trainer import Trainer, check_trainable
+from shapehd.models.storage import catalogue
+from shapehd.progress import say
+from shapehd.settings.nested import Settings
+from shapehd.settings.resolution import ResolvedSettings
 from shapehd.store.dataset import Dataset
 from shapehd.workspace import Workspace
 
@@ -34,31 +39,52 @@ def ablate(
     pix3d: Path | None = None,
     pascal3d: Path | None = None,
     categories: Sequence[str] = (),
+    resolved: Resolved = None,
 ) -> Evaluation:
-    """Train the workspace's model again without each part, and compare. Stages are shared."""
-    place = Workspace(workspace)
-    _check(parts, config := place.config(settings))
-    with in_turn(place, "models"), tracked_run(place, "ablate", config.model_dump()):
-        data, against = Dataset(place.dataset), []
-        train(workspace, settings=settings, state=data.state)
-        for name, changes in (variant for part, variant in _VARIANTS.items() if part in parts):
-            variant = Training(place, place.config(changes), data, ablation=True)
-            for stage in variant.config.stages:
-                train_stage(stage, place.root, variant.config, data.state, ablation=name)
-            against.append(f"{name}={variant.model_folder()}")
-        return evaluate(
-            workspace,
-            state=data.state,
-            refine="refinement" in parts,
-            against=against,
-            pix3d=pix3d,
-            pascal3d=pascal3d,
-            categories=categories,
-        )
+    """Train the newest model again without each part, and compare. Stages are shared."""
+    space = Workspace(workspace)
+    resolved = resolved or resolve_parameters(space, ResolvedSettings.TRAINING, settings)
+    with waiting_for(space, "models"):
+        data, config = Dataset(space.dataset), _config_to_ablate(space, resolved)
+        variants = {"whole": config} | {
+            name: config.changed(changes)
+            for part, (name, changes) in _VARIANTS.items()
+            if part in parts
+        }
+        _check(parts, config)
+        choose_benchmark(data, config.evaluate, pix3d, pascal3d, categories)  # Fail before training.
+        with tracked_run(space, "ablate", config.model_dump()):
+            folders = {}
+            for name, variant in variants.items():
+                for stage in variant.stages:
+                    train_stage(stage, space.root, variant, data.state, None if name == "whole" else name)
+                folders[name] = Trainer(space, variant, data).model_folder
+            return evaluate(
+                workspace,
+                state=data.state,
+                refine="refinement" in parts,
+                model=str(folders.pop("whole")),
+                against=[f"{name}={folder}" for name, folder in folders.items()],
+                pix3d=pix3d,
+                pascal3d=pascal3d,
+                categories=categories,
+                resolved=resolved,
+            )
+
+
+def _config_to_ablate(workspace: Workspace, resolved: ResolvedSettings) -> Config:
+    """Return the settings that the newest model was trained with, under the command's own."""
+    if "preset" in resolved.given or not (folder := catalogue.newest(workspace)):
+        return resolved.config
+    say(f"Ablating {catalogue.describe(folder.name, None, workspace)}, with its own settings")
+    return resolved.rebased(catalogue.training_settings(folder))
 
 
 def _check(parts: Sequence[Ablation], config: Config) -> None:
     if "naturalness" in parts and not config.finetune.steps:
         raise ShapeHDError("this model has no naturalness loss to leave out: finetune.steps is 0")
-    if config.network.direct and set(parts) - {"naturalness"}:
+    if "sketch" not in config.stages and set(parts) - {"naturalness"}:
         raise ShapeHDError("this model is direct: it has no sketches, and cannot refine")
+    if config.warm_start.model:
+        raise ShapeHDError("this model started from another, which had the parts to leave out")
+    check_trainable(config)

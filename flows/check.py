@@ -1,10 +1,11 @@
 """The flow that checks the dataset."""
 
+from shapehd.flows.orchestration.flow import flow
+
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from prefect import flow
 
 from shapehd import DEFAULT_WORKSPACE
 from shapehd.evaluation.dataset_qa.check import find_fault
@@ -29,9 +30,9 @@ class Checked:
 @flow
 def check(workspace: Path = DEFAULT_WORKSPACE) -> Checked:
     """Verify every checksum, and that depth, cameras and grids agree; and draw contact sheets."""
-    place = Workspace(workspace)
-    data = Dataset(place.dataset)
-    with tracked_run(place, "check", {}) as run:
+    space = Workspace(workspace)
+    data = Dataset(space.dataset)
+    with tracked_run(space, "check", {}) as run:
         run.log_dataset(data, "checked")
         ids = data.shapes.shape_id
         angles = np.split(
@@ -41,16 +42,16 @@ def check(workspace: Path = DEFAULT_WORKSPACE) -> Checked:
         found = on_all_cores("check", lambda shape: find_fault(data, *shape), shapes, "shapes")
         faults = {shape_id: fault for shape_id, fault in zip(ids, found, strict=True) if fault}
         run.log_metrics({"checked": len(ids), "bad": len(faults)})
-        (place.reports / "faults.json").unlink(missing_ok=True)
+        (space.reports / "faults.json").unlink(missing_ok=True)
         if faults:
-            write_json(place.reports / "faults.json", faults)
-            run.log_file(place.reports / "faults.json")
+            write_json(space.reports / "faults.json", faults)
+            run.log_file(space.reports / "faults.json")
 
-        for old in place.reports.glob("check*.png"):
+        for old in space.reports.glob("check-[0-9]*.png"):
             old.unlink()
         sheets = []
         for page, sheet in enumerate(dataset_sheets(data, _ROWS_A_SHEET), 1):
-            sheets.append(place.reports / ("check.png" if page == 1 else f"check-{page}.png"))
+            sheets.append(space.reports / ("check.png" if page == 1 else f"check-{page}.png"))
             with replacing(sheets[-1]) as partial:
                 sheet.save(partial)
             run.log_file(sheets[-1])

@@ -1,29 +1,35 @@
 """The flows that build the dataset. Each does only what the shards do not already hold."""
 
+from shapehd.flows.orchestration.flow import flow
+
 from collections.abc import Sequence
 from pathlib import Path
 
-from prefect import flow
 
 from shapehd import DEFAULT_WORKSPACE
-from shapehd.config import Config, Settings
+from shapehd.config import Config
 from shapehd.errors import ShapeHDError
 from shapehd.evaluation.dataset_qa.sheet import dataset_sheets
 from shapehd.files import remove_partial_files, replacing
 from shapehd.flows.build.dispatch import run_jobs
 from shapehd.flows.build.plan import check_still_mounted, recipes_for, survey
 from shapehd.flows.orchestration import artifacts
-from shapehd.flows.orchestration.locks import in_turn
-from shapehd.flows.parameters import Changes, Folder, Meshes, Preset, Views, changes_of
+from shapehd.flows.orchestration.locks import waiting_for
+from shapehd.flows.parameters import Changes, Defaults, Folder, Meshes, Preset, Resolved, Views, resolve_parameters
 from shapehd.flows.tracking.runs import tracked_run
 from shapehd.meshes.digests import Digests
 from shapehd.meshes.own_splits import own_splits
 from shapehd.meshes.sources import Found, find_sources, select
 from shapehd.meshes.tree import Tree
 from shapehd.progress import say
+from shapehd.settings.resolution import ResolvedSettings, record_build
+from shapehd.settings.sources import SourceRecords
+from shapehd.meshes.categories import held_out_names
+from pydantic import Field
+from typing import Annotated, Any
 from shapehd.store.dataset import Dataset
 from shapehd.store.shards import PARTS, Part
-from shapehd.store.splits import check_given
+from shapehd.store.splits import SPLITS, check_given
 from shapehd.store.states import commit_state, read_ledger
 from shapehd.workspace import Workspace
 
@@ -40,9 +46,13 @@ def dataset(
     views: Views = None,
     preset: Preset = None,
     settings: Changes = None,
+    for_training: Annotated[bool, Field(description="Fail at once if it could not be trained on.")] = False,
+    defaults: Defaults = None,
+    resolved: Resolved = None,
 ) -> Counts:
     """Render and voxelize, reading each mesh once."""
-    return _build("dataset", PARTS, workspace, changes_of(settings, preset, meshes, views))
+    given = settings, defaults, preset, meshes, views
+    return _build("dataset", PARTS, Workspace(workspace), resolved, given, for_training)
 
 
 @flow
@@ -52,9 +62,12 @@ def render(
     views: Views = None,
     preset: Preset = None,
     settings: Changes = None,
+    defaults: Defaults = None,
+    resolved: Resolved = None,
 ) -> Counts:
     """Render each mesh's views."""
-    return _build("render", ["views"], workspace, changes_of(settings, preset, meshes, views))
+    given = settings, defaults, preset, meshes, views
+    return _build("render", ["views"], Workspace(workspace), resolved, given)
 
 
 @flow
@@ -63,24 +76,31 @@ def voxelize(
     meshes: Meshes = None,
     preset: Preset = None,
     settings: Changes = None,
+    defaults: Defaults = None,
+    resolved: Resolved = None,
 ) -> Counts:
     """Turn each mesh into a solid grid."""
-    return _build("voxelize", ["grids"], workspace, changes_of(settings, preset, meshes))
+    given = settings, defaults, preset, meshes, None
+    return _build("voxelize", ["grids"], Workspace(workspace), resolved, given)
 
 
 def describe(counts: Counts) -> str:
     return ", ".join(f"{count} {name}" for name, count in counts.items())
 
 
-def _build(name: str, parts: Sequence[Part], folder: Path, changes: Settings) -> Counts:
-    workspace = Workspace(folder)
-    config = workspace.config(changes)
-    params = config.model_dump(include={"preset", "meshes", "source", "render"})
-    with in_turn(workspace, "dataset"), tracked_run(workspace, name, params) as run:
-        before = Dataset(workspace.dataset).state if Dataset.exists(workspace.dataset) else None
-        data, counts = _update(name, parts, workspace, config)
-        # Only now: a mistyped folder must not replace a good one. A cluster is for one command.
-        workspace.keep(changes | {"cluster": None})
+def _build(
+    name: str,
+    parts: Sequence[Part],
+    workspace: Workspace,
+    resolved: ResolvedSettings | None,
+    given: tuple[Any, Any, Any, Any, Any],
+    for_training: bool = False,
+) -> Counts:
+    resolved = resolved or resolve_parameters(workspace, ResolvedSettings.BUILDING, *given, parts)
+    params = resolved.config.model_dump(include={"preset", "meshes", "source", "render"})
+    with waiting_for(workspace, "dataset"), tracked_run(workspace, name, params) as run:
+        before = Dataset.if_whole(workspace.dataset)
+        data, counts = _update(name, parts, workspace, resolved, before, for_training)
 
         lacking = data.shapes[data.shapes.missing_files > 0]
         if len(lacking):
@@ -91,7 +111,7 @@ def _build(name: str, parts: Sequence[Part], folder: Path, changes: Settings) ->
         run.log_dataset(data, "built")
         run.log_metrics({**counts, "missing_files": lacking.missing_files.sum()})
         picture = workspace.reports / "dataset.png"
-        if data.state != before or not picture.exists():
+        if not before or data.state != before.state or not picture.exists():
             with replacing(picture) as partial:
                 next(dataset_sheets(data, rows=8)).save(partial)
             run.log_file(picture)
@@ -101,19 +121,31 @@ def _build(name: str, parts: Sequence[Part], folder: Path, changes: Settings) ->
 
 
 def _update(
-    name: str, parts: Sequence[Part], workspace: Workspace, config: Config
+    name: str,
+    parts: Sequence[Part],
+    workspace: Workspace,
+    resolved: ResolvedSettings,
+    before: Dataset | None,
+    for_training: bool,
 ) -> tuple[Dataset, Counts]:
     """Build what is missing, and commit the new state."""
-    folder, tree = workspace.dataset, Tree(config.meshes or workspace.samples)
-    found = _find(tree, workspace, config)
+    folder, config = workspace.dataset, resolved.config
+    tree = Tree(config.meshes or workspace.samples)
+    found = _find(tree, workspace, config, before)
     sources, total = found.sources, len(found.sources) + len(found.faults)
     say(f"{total} meshes in {tree.root}, with the {config.preset} preset")
+    if for_training:
+        held_out_names(config.hold_out, {source.category for source in sources})
+        if len(sources) < len(SPLITS):
+            raise ShapeHDError("training, validation and testing each need at least one mesh")
     if (given := own_splits(tree.root, sources, config.source)) is not None:
         check_given(read_ledger(folder), given)
 
     remove_partial_files(folder)
     digests = Digests(folder / "digests.json")
     recipes = recipes_for(config, digests)
+    if "views" not in parts:  # The views stay as they are, whatever flags they were made with.
+        recipes["views"] = SourceRecords.read(folder).recipes.get("views", recipes["views"])
     stored, skipped = survey(tree, folder, sources, recipes, digests), dict(found.faults)
     digests.save()
     if jobs := stored.jobs(sources, parts):
@@ -127,18 +159,21 @@ def _update(
         _show(skipped)
         raise ShapeHDError(f"none of the {total} meshes in {tree.root} is usable")
     data = commit_state(folder, usable, stored.made, skipped, given)
+    # Only now, since a mistyped folder must not replace a good one.
+    record_build(workspace, resolved, data.state, {part: recipes[part] for part in PARTS})
     _show(dict(data.skipped.to_numpy()))
     built = int(data.shapes.source.isin([job.source.path for job in jobs]).sum())
     counts = {"found": total, "built": built, "reused": len(data.shapes) - built}
     return data, counts | {"skipped": len(data.skipped)}
 
 
-def _find(tree: Tree, workspace: Workspace, config: Config) -> Found:
+def _find(tree: Tree, workspace: Workspace, config: Config, before: Dataset | None) -> Found:
     if not config.meshes:
         from shapehd.samples.meshes import write_samples  # Its trimesh is slow to import.
 
         return Found(select(write_samples(tree.root, config.source.samples), config.source), {})
-    check_still_mounted(tree.root, workspace.dataset)
+    if before:
+        check_still_mounted(tree.root, before)
     return find_sources(tree, config.source, ignoring=workspace.samples)
 
 

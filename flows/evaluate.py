@@ -1,12 +1,13 @@
 """The flow that scores, reports and registers a model."""
 
+from shapehd.flows.orchestration.flow import flow
+
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
-from prefect import flow
 from pydantic import Field
 
 from shapehd import DEFAULT_WORKSPACE
@@ -17,17 +18,22 @@ from shapehd.evaluation.metrics.protocol import METRICS
 from shapehd.evaluation.report.page import write_report
 from shapehd.evaluation.scoring import MODEL, REFINED, Method, run_benchmark
 from shapehd.evaluation.summary import Summary
-from shapehd.flows.comparisons import named
+from shapehd.evaluation.method_names import named
 from shapehd.flows.orchestration import artifacts
-from shapehd.flows.orchestration.locks import in_turn
-from shapehd.flows.parameters import Changes, Folder, Refine, State
-from shapehd.flows.registry.packaging import register
+from shapehd.flows.orchestration.locks import waiting_for
+from shapehd.flows.parameters import Changes, Defaults, Folder, Refine, Resolved, State, resolve_parameters
+from shapehd.flows.registry import packaging
+from shapehd.flows.registry.comparison import open_comparison
 from shapehd.flows.registry.promotion import challenge
 from shapehd.flows.registry.versions import champion_of, model_folder
-from shapehd.flows.tracking.client import connected
+from shapehd.flows.tracking.client import check_artifact_store, connected
 from shapehd.flows.tracking.runs import safe_name, tracked_run
 from shapehd.meshes.categories import plain_name
 from shapehd.models.model import Model
+from shapehd.models.networks.plugins import import_named
+from shapehd.models.storage import catalogue
+from shapehd.models.storage.provenance import without_leaks
+from shapehd.progress import say
 from shapehd.store.dataset import Dataset
 from shapehd.workspace import Workspace
 
@@ -37,10 +43,14 @@ class Evaluation:
     summary: Summary
     report: Path
     """The folder with the page and the tables."""
-    version: str
-    """The model's, in the registry."""
-    champion: str
-    verdict: str
+    model: str
+    """Says which model was scored."""
+    notes: list[str]
+    """What a reader of the scores must know, such as that test shapes were left out."""
+    version: str | None = None
+    """The model's version in the registry. The last three are None if it was not registered."""
+    champion: str | None = None
+    verdict: str | None = None
     """Why the model became the champion, or did not."""
 
 
@@ -52,7 +62,7 @@ def evaluate(
     refine: Refine = False,
     model: Annotated[
         str | None,
-        Field(description="A weights folder or a models:/ address. By default, the newest."),
+        Field(description="A name, a weights folder or a models:/ address. By default, the newest."),
     ] = None,
     against: Annotated[
         Sequence[str],
@@ -61,59 +71,67 @@ def evaluate(
     pix3d: Annotated[Path | None, Field(description="Test on Pix3D, from this folder.")] = None,
     pascal3d: Annotated[Path | None, Field(description="Test on PASCAL 3D+ likewise.")] = None,
     categories: Annotated[Sequence[str], Field(description="Test on these alone.")] = (),
+    register: Annotated[
+        bool | None, Field(description="By default, only the newest model is, when scored alone.")
+    ] = None,
+    defaults: Defaults = None,
+    resolved: Resolved = None,
 ) -> Evaluation:
     """Score a model beside its baselines, write its report, and register it."""
-    place = Workspace(workspace)
-    with in_turn(place, "models"), ExitStack() as stack:
-        folder = stack.enter_context(model_folder(model or place.root, place))
-        methods = {MODEL: Method(ours := Model.load(folder))}
-        if refine:
-            methods[REFINED] = Method(ours, refine=True)
-        for name, source in named(against, taken=[MODEL, REFINED, *BASELINES]).items():
-            with model_folder(source, place) as other:
-                methods[name] = Method(Model.load(other))
-        data = _as_trained(Dataset(place.dataset, state), ours)
-        config = place.config(settings).evaluate
+    space = Workspace(workspace)
+    resolved = resolved or resolve_parameters(space, ["evaluate", "device"], settings, defaults)
+    if register := not (model or against) if register is None else register:
+        check_artifact_store(space)
+    sources = {MODEL: model, **named(against, taken=[MODEL, REFINED, *BASELINES])}
+    splits = ["val"] if pix3d or pascal3d else ["val", "test"]
+    with waiting_for(space, "models"), ExitStack() as stack:
+        compared = stack.enter_context(open_comparison(space, sources, resolved, splits, state))
+        ours, folder, data = compared.models[MODEL], compared.folders[MODEL], compared.data
+        methods = {MODEL: Method(ours)} | ({REFINED: Method(ours, refine=True)} if refine else {})
+        methods |= {name: Method(other) for name, other in compared.models.items()}
+        config = compared.config
         benchmark = choose_benchmark(data, config, pix3d, pascal3d, categories)
-        place.keep(settings or {})
 
         params = config.model_dump() | {"model": ours.origin, "benchmark": benchmark.name}
-        run = stack.enter_context(tracked_run(place, "evaluate", params))
+        run = stack.enter_context(tracked_run(space, "evaluate", params))
         run.log_dataset(data, "evaluation")
-        library = Library(data, ours.network.direct, place.cache)
+        library = Library(data, ours.network.direct, space.cache)
         results = run_benchmark(benchmark, methods, library, config.views)
         variety = [benchmark.name] * (benchmark.name != "test") + [*map(safe_name, categories)]
-        write_report(
-            report := place.reports / "-".join([ours.origin["id"], *variety]), results, data, folder
-        )
+        report = space.reports / "-".join([safe_name(ours.origin["id"]), *variety])
+        write_report(report, results, data, folder)
         for path in sorted(report.glob("[!.]*")):
             run.log_file(path)
         run.log_metrics(score_metrics(results.summary))
         columns = ["method", "input", *METRICS]
-        artifacts.summary(
-            "Scores", [{name: row[name] for name in columns} for row in results.summary]
-        )
+        rows = [{name: row[name] for name in columns} for row in results.summary]
+        artifacts.summary("Scores", rows)
+        evaluation = Evaluation(results.summary, report, compared.titles[MODEL], compared.notes)
+        if not register:
+            return evaluation
 
         run.deliver()
-        own = [row for row in results.summary if row["method"] == MODEL]
-        scores = score_metrics(own, f"{'-'.join(variety) or 'test'}_")
+        own, prefix = [row for row in results.summary if row["method"] == MODEL], "-".join(variety)
+        scores = {k: f"{v:.4f}" for k, v in score_metrics(own, f"{prefix or 'test'}_").items()}
+        tags = scores | {f"{prefix or 'test'}_dataset": data.id}
+        if name := catalogue.name_of(space, ours.origin["id"]):
+            tags["name"] = name
         try:
-            with connected(place) as client:
-                version = register(client, run, folder, ours, scores)
-                verdict = challenge(client, version, folder, data, place)
-                champion = champion_of(client) or ""
+            with connected(space) as client:
+                version = packaging.register(client, run, folder, ours, tags)
+                verdict = challenge(client, version, folder, compared.whole, space, ours.device)
+                champion = champion_of(client)
         except ShapeHDError as error:
-            message = (
+            raise ShapeHDError(
                 f"the report is in {report}, but registering failed, so evaluate again: {error}"
-            )
-            raise ShapeHDError(message) from error
+            ) from error
         if ours.origin["dataset"] == data.id:
-            place.evaluated.write_text(data.id)
-        return Evaluation(results.summary, report, version, champion, verdict)
+            space.evaluated.write_text(data.id)
+        return replace(evaluation, version=version, champion=champion, verdict=verdict)
 
 
 def score_metrics(summary: Summary, prefix: str = "") -> dict[str, float]:
-    """Name them `iou_image`, `chamfer_depth` and so on; another method's as `truth/...`."""
+    """Name the scores `iou_image`, `chamfer_depth` and so on; another method's as `truth/...`."""
     return {
         f"{safe_name(row['method'])}/" * (row["method"] != MODEL)
         + f"{prefix}{name}_{row['input']}": row[name]
@@ -121,9 +139,3 @@ def score_metrics(summary: Summary, prefix: str = "") -> dict[str, float]:
         for name in METRICS
         if name in row
     }
-
-
-def _as_trained(data: Dataset, model: Model) -> Dataset:
-    """What the model never saw is kept from its thresholds and baselines too."""
-    present = set(map(plain_name, data.shapes.category.unique()))
-    return data.holding_out(sorted(present.intersection(model.held_out)))

@@ -1,12 +1,16 @@
 """The parameters that several flows share, as Prefect's UI describes and checks them."""
 
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
 
 from shapehd import config
-from shapehd.config import Settings, merge
+from shapehd.flows.orchestration.artifacts import showing_progress
+from shapehd.settings.nested import Settings, merge
+from shapehd.settings.resolution import ResolvedSettings, resolve
+from shapehd.workspace import Workspace
 
 Folder = Annotated[Path, Field(description="The workspace: all that the project writes.")]
 Meshes = Annotated[
@@ -21,8 +25,13 @@ Preset = Annotated[
     config.Preset | None, Field(description="demo takes minutes, cpu an hour, and paper a GPU.")
 ]
 Changes = Annotated[
-    Settings | None,
-    Field(description="Any settings, nested as in settings.toml. The workspace keeps them."),
+    Settings | None, Field(description="Any settings for this run, nested as in settings.toml.")
+]
+Defaults = Annotated[
+    Settings | None, Field(description="The deployment's settings, which this run's override.")
+]
+Resolved = Annotated[
+    ResolvedSettings | None, Field(description="From a calling flow, in place of all settings.")
 ]
 State = Annotated[
     str | None, Field(description="A state of the dataset. By default, the current one.")
@@ -30,10 +39,19 @@ State = Annotated[
 Refine = Annotated[bool, Field(description="Also score refined shapes, which takes far longer.")]
 
 
-def changes_of(
+def resolve_parameters(
+    workspace: Workspace,
+    sections: Collection[str],
     settings: Settings | None,
-    preset: config.Preset | None,
+    defaults: Settings | None = None,
+    preset: config.Preset | None = None,
     meshes: Path | None = None,
     views: int | None = None,
-) -> Settings:
-    return merge(settings or {}, {"preset": preset, "meshes": meshes, "render": {"views": views}})
+    builds: Sequence[str] = (),
+) -> ResolvedSettings:
+    """Resolve the settings of a flow that no other has called, and log what it inherits."""
+    given = merge(settings or {}, {"preset": preset, "meshes": meshes, "render": {"views": views}})
+    resolved = resolve(workspace, given, defaults=defaults or {}, builds=builds)
+    with showing_progress():
+        resolved.announce(*sections)
+    return resolved

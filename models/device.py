@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -11,33 +12,50 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
+from shapehd.errors import ShapeHDError
+from shapehd.machine import cuda_error
+from shapehd.progress import say
+
 Network = TypeVar("Network", bound=nn.Module)
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
 
-def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+@cache
+def select_device(name: str | torch.device = "auto") -> torch.device:
+    """Return the device of a name. `auto` is the GPU if torch can compute on it, or else the CPU."""
+    if (name := str(name)) == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    if name != "auto" and not re.fullmatch(r"cuda(:\d+)?", name):
+        raise ShapeHDError(f"the device is cpu, cuda or cuda:N, not {name!r}")
+    wanted = "cuda" if name == "auto" else name
+    if not (error := cuda_error(wanted)):
+        return torch.device(wanted)
+    if name != "auto":
+        raise ShapeHDError(f"torch cannot use the device {name}: {error}")
+    say(f"The networks run on the CPU, because torch cannot use the GPU: {error}")
+    return torch.device("cpu")
 
 
 @contextmanager
-def repeating_steps() -> Iterator[None]:
-    """Set up for work whose tensors have the same sizes at every step.
+def caching_allocations() -> Iterator[None]:
+    """Keep freed memory for reuse, in a loop whose tensors have the same sizes at every step.
 
     glibc hands every large block back to the system, and faulting its pages in again takes half of
-    a step at the paper's size. So for the time being it keeps them.
+    a step at the paper's size. The setting is process-wide, so inference never makes it.
     """
-    torch.backends.cudnn.benchmark = True
     if platform.libc_ver()[0] != "glibc":
         yield
         return
-    libc, trim_threshold, most_mapped = ctypes.CDLL(None), -1, -4
-    libc.mallopt(most_mapped, 0)
-    libc.mallopt(trim_threshold, -1)
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_MAX, 0)
+    libc.mallopt(_M_TRIM_THRESHOLD, -1)
     try:
         yield
     finally:
-        libc.mallopt(most_mapped, 65536)
-        libc.mallopt(-3, 32 << 20)  # The size from which to map, as glibc would have raised it.
-        libc.mallopt(trim_threshold, 64 << 20)
+        libc.mallopt(_M_MMAP_MAX, 65536)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # glibc would have raised it to this by itself.
+        libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
         libc.malloc_trim(0)
 
 
@@ -50,11 +68,12 @@ def has_bfloat16(device_type: str) -> bool:
     return bool(torch.cpu.get_capabilities().get("avx512_bf16")) and not is_capped
 
 
-def precision(device: torch.device) -> torch.dtype:
+def compute_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if has_bfloat16(device.type) else torch.float32
 
 
 def mixed_precision(like: Tensor) -> torch.autocast:
+    """Return an autocast to bf16 for a tensor's device, which does nothing where bf16 is slow."""
     kind = like.device.type
     return torch.autocast(kind, torch.bfloat16, enabled=has_bfloat16(kind))
 
@@ -65,7 +84,14 @@ def channels_last(tensor: Tensor) -> Tensor:
     return tensor.to(memory_format=layout) if layout else tensor
 
 
-def place(network: Network, device: torch.device) -> Network:
-    for parameter in network.to(device).parameters():
-        parameter.data = channels_last(parameter.data)
+def is_built_in(network: nn.Module) -> bool:
+    """Say whether a network is ours, and so is known to work in channels-last and in bf16."""
+    return type(network).__module__.startswith("shapehd.")
+
+
+def to_device(network: Network, device: torch.device) -> Network:
+    network.to(device)
+    if is_built_in(network):
+        for parameter in network.parameters():
+            parameter.data = channels_last(parameter.data)
     return network

@@ -1,70 +1,59 @@
-"""A trained model: a photo or a depth map in, a shape out."""
+"""A trained model: a photo or a depth map in, a shape out.
 
+The wrapper that is stored with every registered version imports this module by its name.
+"""
+
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
-from typing import Literal, Self, get_args
+from typing import Any, Self, get_args
 
 import numpy as np
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from shapehd.config import NetworkConfig
-from shapehd.errors import ShapeHDError
+from shapehd.config import InputKind, NetworkConfig
+from shapehd.errors import DamagedFileError, ShapeHDError
 from shapehd.files import read_manifest, write_json
 from shapehd.geometry.cameras import FOCAL_PX, IMAGE_SIZE, intrinsics, pixel_rays, world_to_viewer
 from shapehd.images import Picture
-from shapehd.models.checkpoints import FORMAT_VERSION, load_networks, save_networks
-from shapehd.models.device import best_device
-from shapehd.models.inference import depth_segmentation
-from shapehd.models.inference.detection import Look, look
-from shapehd.models.inference.inputs import (
-    Box,
-    Input,
-    read_box,
-    read_depth,
-    read_mask,
-    read_photo,
-    whitened,
-)
-from shapehd.models.networks.layers import frozen
-from shapehd.models.networks.shape import ShapeNet, SketchNet
-from shapehd.models.preprocess import Crop, DepthKind, depth_input
-from shapehd.models.refinement.loop import Reprojection, polished, refined
-from shapehd.models.refinement.pose_search import find_pose
+from shapehd.models.device import select_device
+from shapehd.models.inference.depth_segmentation import segment_object
+from shapehd.models.inference.detection import Detection, detect
+from shapehd.models.inference.inputs import Box, Input, object_region, read_box, read_depth, read_mask, read_photo, whitened
+from shapehd.models.networks.factory import make_shape_net, make_sketch_net
+from shapehd.models.networks.interfaces import ShapeContext, ShapeNetwork, SketchNetwork
+from shapehd.models.networks.layers import fused_for_inference
+from shapehd.models.output_frames import output_frame
+from shapehd.models.preprocess import Crop, DepthKind, depth_input, image_input
+from shapehd.models.refinement.loop import ReprojectionLoss, refine_code, refine_pose
+from shapehd.models.refinement.pose_search import Pose, search_pose
 from shapehd.models.shape import Shape
+from shapehd.models.storage.catalogue import MANIFEST, WEIGHTS, weights_folder
+from shapehd.models.storage.checkpoints import FORMAT_VERSION, is_intact, load_networks, save_networks
+from shapehd.models.storage.migrations import manifest_from_format_1
 from shapehd.store.view import View
-from shapehd.voxelize.turn import turned
-from shapehd.workspace import Workspace
 
-InputKind = Literal["image", "depth"]
 INPUTS: tuple[InputKind, ...] = get_args(InputKind)
 
-SETTINGS = "settings.json"
-"""In a model's folder: all that it was trained with."""
-VALIDATION = "validation.json"
-"""Likewise: the shapes on which it may be compared with another."""
-
-_MANIFEST = "model.json"
-_WEIGHTS = "model.safetensors"
-_NEWEST = "newest.json"
 _SCANNER_FOCAL = 0.9
-"""In widths of the map: 58 degrees, as a Kinect's."""
+"""A Kinect's focal length, in widths of the map: a field of view of 58 degrees."""
 
 
 @dataclass
 class Model:
-    sketch_net: SketchNet | None
-    """None if the shape network is `direct`."""
-    shape_net: ShapeNet
+    sketch_net: SketchNetwork | None
+    """It is None if the shape network is `direct`."""
+    shape_net: ShapeNetwork
     network: NetworkConfig
+    device: torch.device
     level: float = 0.5
-    """The occupancy at which surfaces are drawn, chosen on validation shapes."""
-    least_certainty: float = 0
-    """A photo whose silhouette is less certain than this shows no object. Likewise chosen."""
-    usual_certainty: float = 0
-    """Nine in ten validation images have a silhouette as certain as this."""
+    """The occupancy at which surfaces are extracted. These three are set on validation shapes."""
+    min_confidence: float = 0
+    """A photo whose silhouette has a lower confidence than this shows no object."""
+    typical_confidence: float = 0
+    """Nine in ten validation images have a silhouette with at least this confidence."""
     origin: dict[str, str] = field(default_factory=dict)
     """Its `id`, `dataset` and `preset`, and whether it was `trained_on` samples or meshes.
 
@@ -72,12 +61,12 @@ class Model:
     """
 
     def __post_init__(self) -> None:
-        self._sketch_net = self.sketch_net and frozen(self.sketch_net)
-        self._shape_net = frozen(self.shape_net)
+        self._sketch_net = self.sketch_net and fused_for_inference(self.sketch_net, self.device)
+        self._shape_net = fused_for_inference(self.shape_net, self.device)
 
     @property
     def inputs(self) -> tuple[InputKind, ...]:
-        return ("image",) if self.network.direct else INPUTS
+        return self.network.inputs
 
     @property
     def held_out(self) -> list[str]:
@@ -98,15 +87,14 @@ class Model:
         """
         rgb, opaque = read_photo(image)
         chosen = opaque if mask is None else read_mask(mask, rgb)
-        region = None if box is None else read_box(box, rgb)
-        if chosen is not None:
-            region = chosen if region is None else chosen & region
+        region = object_region(chosen, None if box is None else read_box(box, rgb))
+        if chosen is not None and region is not None:
             rgb = whitened(rgb, region)
-        picture, sketch, certainty = self.look(rgb, region)
-        is_blank = (picture.amax(dim=(1, 2)) - picture.amin(dim=(1, 2))).max() < 0.03
-        if is_blank or (region is None and certainty < self.least_certainty):
+        crop, sketch, confidence = self.detect(rgb, region)
+        is_blank = (crop.amax(dim=(1, 2)) - crop.amin(dim=(1, 2))).max() < 0.03
+        if is_blank or (region is None and confidence < self.min_confidence):
             raise ShapeHDError("no object was found in the image: give a mask or a box")
-        return self._shape(picture, sketch, rgb, refine)
+        return self._shape(crop, sketch, rgb, refine)
 
     def complete(
         self,
@@ -134,7 +122,7 @@ class Model:
         focal_px = focal_px or assumed * max(height, width)
         if kind == "ray":
             z_depth *= pixel_rays(height, width, intrinsics(height, width, focal_px))[..., 2]
-        z_depth = depth_segmentation.object_in(
+        z_depth = segment_object(
             z_depth,
             None if mask is None else read_mask(mask, z_depth),
             None if box is None else read_box(box, z_depth),
@@ -145,7 +133,7 @@ class Model:
     def predict(self, view: View, source: InputKind, *, refine: bool = False) -> Shape:
         """Return what `reconstruct` or `complete` makes of a stored view, however poor the view.
 
-        It is in the world frame: a viewer-frame shape is turned back by the view's true pose.
+        It is in the world frame: a viewer-frame shape is rotated back by the view's true pose.
         """
         to_viewer = world_to_viewer(view.world_to_camera)
         if source == "image":
@@ -162,93 +150,85 @@ class Model:
         refine: bool = False,
     ) -> Shape:
         """Do the same for a benchmark's photo, whose object lies in `region` if that is given."""
-        picture, sketch, _ = self.look(rgb, region)
-        return self._in_world(self._shape(picture, sketch, rgb, refine), to_viewer)
+        crop, sketch, _ = self.detect(rgb, region)
+        return self._in_world(self._shape(crop, sketch, rgb, refine), to_viewer)
 
-    def look(self, rgb: Picture, region: Bool[np.ndarray, "h w"] | None = None) -> Look:
-        return look(self._sketch_net, rgb, region, self.network.image_size, self.usual_certainty)
+    def detect(self, rgb: Picture, region: Bool[np.ndarray, "h w"] | None = None) -> Detection:
+        size = self.network.image_size
+        return detect(self._sketch_net, rgb, region, size, self.typical_confidence, self.device)
 
     def _in_world(self, shape: Shape, to_viewer: Float[np.ndarray, "3 3"] | None) -> Shape:
-        if self.network.frame == "world":
-            return shape
-        if to_viewer is None:
-            raise ShapeHDError("a viewer-frame model needs poses, and this benchmark gives none")
-        return replace(shape, occupancy=turned(shape.occupancy, to_viewer.T))
+        occupancy = output_frame(self.network).to_world(shape.occupancy, to_viewer)
+        return replace(shape, occupancy=occupancy)
 
     def _from_depth(
         self, depth: Float[np.ndarray, "h w"], kind: DepthKind, focal_px: float, refine: bool
     ) -> Shape:
-        if self.network.direct:
+        if "depth" not in self.inputs:
             raise ShapeHDError("this model is direct: it reads photos, and no depth maps")
         crop, size = Crop.around(depth > 0), self.network.image_size
-        sketch = depth_input(depth, kind, focal_px, crop, size).to(best_device())
+        sketch = depth_input(depth, kind, focal_px, crop, size).to(self.device)
         return self._shape(sketch, sketch, None, refine)
 
     def _shape(
-        self, maps: Tensor, sketch: Tensor | None, photo: Picture | None, refine: bool
+        self, crop: Tensor, sketch: Tensor | None, photo: Picture | None, refine: bool
     ) -> Shape:
-        code, lifted, _ = self._shape_net.encode((maps if sketch is None else sketch)[None])
-        decoder = partial(self._shape_net.decoder, lifted=lifted)
+        def shape(logits: Float[Tensor, "1 128 128 128"]) -> Shape:
+            seen = None if sketch is None else sketch.cpu().numpy()
+            return Shape(logits[0].sigmoid().cpu().numpy(), self.level, seen, photo)
 
-        def decode(code: Tensor) -> Shape:
-            occupancy = decoder(code)[0].sigmoid_().cpu().numpy()
-            return Shape(
-                occupancy, self.level, None if sketch is None else sketch.cpu().numpy(), photo
-            )
-
-        shape = decode(code)
         if not refine:
-            return shape
+            maps = crop if sketch is None else sketch
+            return shape(self._shape_net.predict(maps[None], ShapeContext()).logits)
         if sketch is None:
             raise ShapeHDError("this model is direct: it has no sketch to refine against")
-        solid = shape.occupancy >= shape.surface_level
-        pose = find_pose(solid, sketch, turning=self.network.frame == "world")
-        pose = polished(pose, torch.from_numpy(shape.occupancy), sketch.cpu())
-        return decode(refined(decoder, code, Reprojection(sketch, pose)))
+        code, decode, similarity = self._shape_net.encode(sketch[None].contiguous())
+        first = shape(decode(code))
+        if similarity:
+            pose = Pose.from_similarity(similarity)
+        else:
+            solid = first.occupancy >= first.surface_level
+            pose = search_pose(solid, sketch, output_frame(self.network).camera_angles)
+        pose = refine_pose(pose, torch.from_numpy(first.occupancy), sketch.cpu())
+        return shape(decode(refine_code(decode, code, ReprojectionLoss(sketch, pose))))
 
     def save(self, folder: Path) -> None:
-        save_networks(folder / _WEIGHTS, _by_name(self.sketch_net, self.shape_net))
+        save_networks(folder / WEIGHTS, _by_name(self.sketch_net, self.shape_net))
         manifest = {
             "network": self.network.model_dump(),
             "level": self.level,
-            "least_certainty": self.least_certainty,
-            "usual_certainty": self.usual_certainty,
+            "min_confidence": self.min_confidence,
+            "typical_confidence": self.typical_confidence,
             "origin": self.origin,
         }
-        write_json(folder / _MANIFEST, {"format_version": FORMAT_VERSION, **manifest})
+        write_json(folder / MANIFEST, {"format_version": FORMAT_VERSION, **manifest})
 
     @staticmethod
     def is_saved(folder: Path) -> bool:
-        return (folder / _MANIFEST).is_file()
+        """Say whether a folder holds a model that is whole."""
+        try:
+            return is_intact(folder / WEIGHTS) and bool(read_model_manifest(folder))
+        except (FileNotFoundError, DamagedFileError):
+            return False
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
+    def load(cls, folder: Path, device: str | torch.device = "auto") -> Self:
         """Load a weights folder, or the newest model of a workspace."""
-        folder = weights_folder(folder)
-        manifest = read_manifest(folder / _MANIFEST, FORMAT_VERSION)
+        manifest = read_model_manifest(folder := weights_folder(folder))
         network = NetworkConfig(**manifest.pop("network"))
-        del manifest["format_version"]
-        with torch.device("meta"):  # Random weights take longer to draw than true ones to read.
-            networks = None if network.direct else SketchNet(network), ShapeNet(network)
-        load_networks(folder / _WEIGHTS, _by_name(*networks), assign=True)
-        return cls(*networks, network, **manifest)
+        # Random weights take longer to draw than true ones to read. Ours are all in the file.
+        is_ours = not (network.sketch_net or network.shape_net)
+        with torch.device("meta") if is_ours else nullcontext():
+            sketch_net = make_sketch_net(network) if "depth" in network.inputs else None
+            shape_net = make_shape_net(network)
+        load_networks(folder / WEIGHTS, _by_name(sketch_net, shape_net), assign=is_ours)
+        return cls(sketch_net, shape_net, network, select_device(device), **manifest)
 
 
-def _by_name(sketch_net: SketchNet | None, shape_net: ShapeNet) -> dict[str, torch.nn.Module]:
+def read_model_manifest(folder: Path) -> dict[str, Any]:
+    manifest = read_manifest(folder / MANIFEST, FORMAT_VERSION)
+    return manifest_from_format_1(manifest) if manifest.pop("format_version") == 1 else manifest
+
+
+def _by_name(sketch_net: Any, shape_net: ShapeNetwork) -> dict[str, torch.nn.Module]:
     return {"shape_net": shape_net, **({"sketch_net": sketch_net} if sketch_net else {})}
-
-
-def weights_folder(folder: Path) -> Path:
-    """Return `folder` if it holds a model, or else the newest model's folder in that workspace."""
-    workspace = Workspace(folder)
-    if Model.is_saved(workspace.root):
-        return workspace.root
-    if not (workspace.weights / _NEWEST).is_file():
-        raise ShapeHDError(f"{folder} has no trained model: run `shapehd run` or `shapehd train`")
-    return workspace.weights / read_manifest(workspace.weights / _NEWEST, FORMAT_VERSION)["model"]
-
-
-def set_newest(workspace: Workspace, folder: Path) -> None:
-    write_json(
-        workspace.weights / _NEWEST, {"format_version": FORMAT_VERSION, "model": folder.name}
-    )

@@ -1,8 +1,9 @@
 """From images and depth maps to the networks' inputs, for training and inference alike.
 
-The networks see a square `Crop` around the object. A sketch has five channels: relief, the three
-parts of the normal, and the silhouette, by which the other four are multiplied. Relief is z_depth
-less its mean, over the crop's width at that mean, so it has no unit and knows no distance.
+The networks see a square `Crop` around the object. A sketch has five channels: normalised depth,
+the normal's three components, and the silhouette, by which the other four are multiplied.
+Normalised depth is z-depth minus its mean, over the crop's width at that mean, times `DEPTH_GAIN`.
+So it depends neither on the unit of length nor on the distance.
 """
 
 import math
@@ -23,13 +24,13 @@ from shapehd.voxelize.surface import bounds
 DepthKind = Literal["z", "ray"]
 
 MARGIN = 1.15
-RELIEF_GAIN = 4.0
-"""Brings relief to about the size of a normal's parts."""
-_TERRACED = 0.2
-"""The share of neighbours with the very same depth."""
+DEPTH_GAIN = 4.0
+"""Brings normalised depth to about the size of a normal's components."""
+_QUANTISED = 0.2
+"""Depth counts as quantised if this fraction of neighbouring pixels are exactly equal."""
 _SMOOTHINGS = 8
 _OVERSAMPLING = 8
-"""Pixels of a large photo that are read for each of the crop's, each way."""
+"""A large photo is subsampled to this many pixels for each of the crop's, each way."""
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ def depth_input(
     right, down = (part.astype(np.float32) for part in rays)
     z_depth = depth[rows, columns].astype(np.float32)
     if normal is None:
-        z_depth = _without_terraces(z_depth)
+        z_depth = _dequantised(z_depth)
     if kind == "ray":
         z_depth /= ray_length((right, down))
     seen = z_depth > 0
@@ -116,7 +117,7 @@ def depth_input(
     sketch = np.zeros((5, crop.side, crop.side), np.float32)
     box = sketch[:, rows.start - crop.top :, columns.start - crop.left :]
     box = box[:, : len(down), : len(right)]
-    box[0] = (z_depth - seen) * (RELIEF_GAIN * focal_px / crop.side)
+    box[0] = (z_depth - seen) * (DEPTH_GAIN * focal_px / crop.side)
     if normal is None:
         box[1:4] = _normals(z_depth, right, down, focal_px)
     else:
@@ -126,17 +127,17 @@ def depth_input(
     return functional.interpolate(maps, (size, size), mode="bilinear", antialias=True)[0]
 
 
-def _without_terraces(depth: Float[np.ndarray, "h w"]) -> Float[np.ndarray, "h w"]:
-    """Smooth depth that comes in coarse steps, whose treads would all seem to face the camera."""
-    rises = np.abs(np.diff(depth, axis=0))[(depth[1:] > 0) & (depth[:-1] > 0)]
-    if not rises.any() or np.mean(rises == 0) < _TERRACED:
+def _dequantised(depth: Float[np.ndarray, "h w"]) -> Float[np.ndarray, "h w"]:
+    """Smooth coarsely quantised depth, whose flat steps would all seem to face the camera."""
+    steps = np.abs(np.diff(depth, axis=0))[(depth[1:] > 0) & (depth[:-1] > 0)]
+    if not steps.any() or np.mean(steps == 0) < _QUANTISED:
         return depth
     # A true edge between two flat faces is no step of the scanner's.
-    reach = min(2.5 * np.median(rises[rises > 0]), 0.02 * depth.max())
+    limit = min(2.5 * np.median(steps[steps > 0]), 0.02 * depth.max())
     for _ in range(_SMOOTHINGS):
         for lines in (depth, depth.T):
             flow = np.diff(lines, axis=0)
-            flow *= 0.3 * ((np.abs(flow) < reach) & (lines[1:] > 0) & (lines[:-1] > 0))
+            flow *= 0.3 * ((np.abs(flow) < limit) & (lines[1:] > 0) & (lines[:-1] > 0))
             lines[:-1] += flow
             lines[1:] -= flow
     return depth
@@ -149,19 +150,19 @@ def _normals(
     focal_px: float,
 ) -> Float[np.ndarray, "3 h w"]:
     """Return unit normals toward the camera, given each pixel's ray as (right, down, 1)."""
-    x, y = _slope(z_depth.T).T * focal_px, _slope(z_depth) * focal_px
+    x, y = _row_gradient(z_depth.T).T * focal_px, _row_gradient(z_depth) * focal_px
     z = -(z_depth + right * x + down * y)
     return np.stack([x, y, z]) * ((z_depth > 0) / (np.sqrt(x * x + y * y + z * z) + 1e-12))
 
 
-def _slope(z_depth: Float[np.ndarray, "h w"]) -> Float[np.ndarray, "h w"]:
-    """Return the change from row to row, taken on the gentler side so as not to cross an edge."""
+def _row_gradient(z_depth: Float[np.ndarray, "h w"]) -> Float[np.ndarray, "h w"]:
+    """Return the change from row to row: the smaller one-sided difference, to avoid edges."""
     steps = np.full_like(z_depth, np.inf, shape=(len(z_depth) + 1, z_depth.shape[1]))
     np.subtract(z_depth[1:], z_depth[:-1], out=steps[1:-1], where=z_depth[1:] * z_depth[:-1] > 0)
     sizes = np.abs(steps)
-    gentler = np.where(sizes[1:] < sizes[:-1], steps[1:], steps[:-1])
-    gentler[gentler == np.inf] = 0
-    return gentler
+    smaller = np.where(sizes[1:] < sizes[:-1], steps[1:], steps[:-1])
+    smaller[smaller == np.inf] = 0
+    return smaller
 
 
 def mirrored(sketch: Float[np.ndarray, "*b 5 s s"]) -> Float[np.ndarray, "*b 5 s s"]:

@@ -1,4 +1,7 @@
-"""A predicted shape, and the files that it can be saved as."""
+"""A predicted shape, and the files that it can be saved as.
+
+The wrapper that is stored with every registered version imports this module by its name.
+"""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -28,7 +31,7 @@ class Shape:
 
     @property
     def surface_level(self) -> float:
-        """`level`, or lower if the model is so unsure of this shape that little would be left."""
+        """`level`, or lower if this shape's occupancy is so low that little would be left."""
         return min(self.level, 0.6 * float(self.occupancy.max()))
 
     def sketch_pictures(self) -> dict[str, Picture]:
@@ -67,9 +70,9 @@ def check_suffix(path: Path) -> str:
 def draw_sketch(sketch: Float[np.ndarray, "5 s s"]) -> dict[str, Picture]:
     """Return pictures of the depth (near is bright), the normals and the silhouette, on white."""
     silhouette = sketch[4:]
-    relief = 0.45 * silhouette - 0.3 * sketch[:1]
+    shade = 0.45 * silhouette - 0.3 * sketch[:1]
     normals = (silhouette + sketch[1:4] * np.reshape([1, -1, -1], (3, 1, 1))) / 2
-    layers = {"depth": relief, "normals": normals, "silhouette": 0}
+    layers = {"depth": shade, "normals": normals, "silhouette": 0}
     white = np.ones_like(normals) - silhouette
     return {
         title: (255 * (layer + white).clip(0, 1)).astype(np.uint8).transpose(1, 2, 0)

@@ -1,7 +1,7 @@
 """Every setting, and the presets. Defaults are the `paper` preset's."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -11,6 +11,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    JsonValue,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
@@ -20,7 +21,8 @@ from pydantic import (
 )
 
 from shapehd.errors import ShapeHDError
-from shapehd.geometry.frames import GRID_SIZE, Axis
+from shapehd.geometry.frames import GRID_SIZE, Axis, check_axes, parse_axis
+from shapehd.settings.nested import Settings, merge
 
 Preset = Literal["demo", "cpu", "paper"]
 StageName = Literal["sketch", "shape", "prior", "finetune"]
@@ -28,7 +30,7 @@ STAGES: tuple[StageName, ...] = get_args(StageName)
 MOST_VIEWS = 1000
 
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
-TypedAxis = Annotated[Axis, BeforeValidator(lambda text: str(text).lower().removeprefix("+"))]
+TypedAxis = Annotated[Axis, BeforeValidator(lambda text: _validated(parse_axis, str(text)))]
 Names = Annotated[
     tuple[str, ...],
     BeforeValidator(
@@ -38,7 +40,27 @@ Names = Annotated[
     ),
 ]
 Weights = Annotated[str, AfterValidator(lambda name: _absolute_if_local(name.strip()))]
-Widths = Annotated[tuple[PositiveInt, ...], Field(min_length=2, max_length=5)]
+Widths = Annotated[
+    tuple[PositiveInt, ...],
+    Field(min_length=2, max_length=5),
+    BeforeValidator(lambda text: text.strip("[] ").split(",") if isinstance(text, str) else text),
+]
+ImportPath = Annotated[str, Field(pattern=r"^\w+(\.\w+)*:\w+$")]
+"""A class or a function of the user's own, as `my_module:MyNet`."""
+InputKind = Literal["image", "depth"]
+
+
+def _left_out_if_empty(default: Any = None) -> Any:
+    """Declare a setting that is absent from dumps while unused, so that it changes no id."""
+    return Field(default=default, exclude_if=lambda value: not value)
+
+
+def _validated(check: Callable[..., Any], *arguments: Any) -> Any:
+    """Pydantic names the setting at fault only for a ValueError."""
+    try:
+        return check(*arguments)
+    except ShapeHDError as error:
+        raise ValueError(error) from error
 
 
 def _absolute_if_local(name: str) -> str:
@@ -81,13 +103,8 @@ class SourceConfig(Section):
 
     @model_validator(mode="after")
     def _axes_differ(self) -> Self:
-        check_axes(self.up, self.front)
+        _validated(check_axes, self.up, self.front)
         return self
-
-
-def check_axes(up: Axis, front: Axis) -> None:
-    if up[-1] == front[-1]:
-        raise ValueError(f"up ({up}) and front ({front}) lie on the same axis")
 
 
 class RenderConfig(Section):
@@ -115,7 +132,7 @@ class NetworkConfig(Section):
     encoder_blocks: PositiveInt = 2
     """...and two blocks at each of its four levels."""
     backbone: bool = False
-    """Ours: `imagenet`'s ResNet-18 stays frozen, and lends its features to the image's encoder."""
+    """Ours: add the features of `imagenet`'s frozen ResNet-18 to those of the image encoder."""
     sketch_decoder: Literal["shapehd", "marrnet", "skip"] = "shapehd"
     """5x5 transposed convolutions; those and then 1x1 ones; or, as released, skip connections."""
     direct: bool = False
@@ -123,24 +140,42 @@ class NetworkConfig(Section):
     frame: Literal["world", "viewer"] = "world"
     """The frame of the predicted grid: ShapeHD's, or MarrNet's."""
     lift: bool = False
-    """Ours: the visible surface is placed in the grid and reaches the decoder beside the code."""
+    """Ours: estimate the pose, and unproject the sketch into the grid, as input to a 3D U-Net."""
     code_size: PositiveInt = 200
     """Length of the shape code (section 3)."""
     decoder_widths: Widths = (512, 256, 128, 64, 32)
     """Channels at 4^3, 8^3 and so on, as in the released code."""
     logit_gain: PositiveFloat = 1
-    """Ours: scales the decoder's output. Sure cells need logits that a short run cannot reach."""
+    """Ours: scales the logits. A short run cannot reach confident logits without it."""
     critic_widths: Widths = (64, 64, 128, 256, 512)
     """Channels down to 4^3, as in the released code."""
+    sketch_net: ImportPath | None = _left_out_if_empty()
+    """A subclass of `SketchNetwork` to use in place of the built-in one."""
+    shape_net: ImportPath | None = _left_out_if_empty()
+    """A subclass of `ShapeNetwork` to use in place of the built-in ones."""
+    prior: ImportPath | None = _left_out_if_empty()
+    """A subclass of `Prior` to use in place of the paper's WGAN."""
+    options: dict[str, JsonValue] = _left_out_if_empty({})
+    """Any settings that those classes read."""
+
+    @property
+    def inputs(self) -> tuple[InputKind, ...]:
+        """What a model can reconstruct from. Only through sketches can it take depth maps."""
+        return ("image",) if self.direct else ("image", "depth")
+
+    @property
+    def shape_channels(self) -> int:
+        """The channels that the shape encoder reads: RGB, or depth and normals."""
+        return 3 if self.direct else 4
 
     @property
     def has_resnet18(self) -> bool:
         return (self.encoder_width, self.encoder_blocks) == (64, 2)
 
     @property
-    def lifts(self) -> bool:
-        """Lifting needs sketches, and is for the world frame."""
-        return self.lift and not self.direct and self.frame == "world"
+    def can_lift(self) -> bool:
+        """Lifting needs sketches, is for the world frame, and is a shape network of its own."""
+        return not self.direct and self.frame == "world" and not self.shape_net
 
     @property
     def stride(self) -> int:
@@ -148,7 +183,13 @@ class NetworkConfig(Section):
         return GRID_SIZE // (4 << len(self.decoder_widths))
 
     @model_validator(mode="after")
-    def _depths_agree(self) -> Self:
+    def _is_consistent(self) -> Self:
+        if self.lift and not self.can_lift:
+            raise ValueError(
+                "lift = true goes with none of direct = true, frame = viewer and shape_net"
+            )
+        if self.direct and self.sketch_net:
+            raise ValueError("a direct model has no sketch_net")
         if len(self.decoder_widths) != len(self.critic_widths):
             raise ValueError("decoder_widths and critic_widths must be equally long")
         return self
@@ -176,8 +217,8 @@ class ViewsConfig(StageConfig):
 
 
 class SketchConfig(ViewsConfig):
-    loss: Literal["l2", "masked"] = "l2"
-    """The paper's, on whole maps. Or, as released, on the object, with the outline's entropy."""
+    loss: Literal["l2", "masked"] | ImportPath = "l2"
+    """The paper's L2 on whole maps; as released, L2 on the object and BCE; or your own function."""
     clutter: float = Field(default=0, ge=0, le=3)
     """Ours: at 1, three objects in ten get a second colour, and two a neighbour, as in photos."""
 
@@ -189,6 +230,8 @@ class ShapeConfig(ViewsConfig):
     """Where the other sketches get them: from their depth (section 4.1), or from the renderer."""
     balance: float = Field(default=0, ge=0, le=1)
     """0 is the paper's loss, which bulky shapes dominate. Ours: toward 1, thin ones count too."""
+    loss: ImportPath | None = _left_out_if_empty()
+    """Your own voxel loss, in place of binary cross-entropy. Fine-tuning follows `shape.loss`."""
 
 
 class PriorConfig(StageConfig):
@@ -212,16 +255,27 @@ class EvaluateConfig(Section):
     """What picks out the object in a benchmark's photo. Renders get no such help."""
 
 
+class WarmStartConfig(Section):
+    model: str | None = None
+    """A model whose weights training starts from: a workspace, a folder or a models:/ address."""
+    steps_share: float = Field(default=0.2, gt=0, le=100)
+    """The fraction of each stage's steps to take then. Steps that a command gives are kept."""
+
+
 class Config(Section):
     preset: Preset = "paper"
     meshes: Folder | None = None
     """The folder or zip file of meshes. Without it the built-in samples are used."""
+    name: Annotated[str, Field(pattern=r"^\w[\w.-]*$", max_length=80)] | None = None
+    """A name for the run and for its model."""
     seed: NonNegativeInt = 0
-    """Of the training."""
+    """The seed of the training. `render.seed` is that of the views."""
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
+    """Where the networks run. `auto` is a GPU if torch can use one."""
     hold_out: Names = ()
     """Categories that are tested, but neither trained nor validated on (ShapeHD, section 5)."""
     imagenet: Weights = "timm/resnet18.a1_in1k"
-    """ResNet-18's weights: a Hugging Face model, a folder, a file, or "" for none."""
+    """ResNet-18's weights: a Hugging Face `NAME[@REVISION]`, a folder, a file, or "" for none."""
     workers: int | None = Field(default=None, ge=1, le=1024)
     """Processes that render and voxelize. Without it there is one for each core."""
     cluster: str | None = None
@@ -234,6 +288,7 @@ class Config(Section):
     prior: PriorConfig = PriorConfig(steps=80 * 2500, optimizer="adam")
     finetune: FinetuneConfig = FinetuneConfig(steps=80 * 1000)
     evaluate: EvaluateConfig = EvaluateConfig()
+    warm_start: WarmStartConfig = WarmStartConfig()
 
     @model_validator(mode="before")
     @classmethod
@@ -244,11 +299,20 @@ class Config(Section):
 
     @property
     def stages(self) -> list[StageName]:
-        """Those that this model needs, in order."""
-        unused = ["sketch"] * self.network.direct + ["prior", "finetune"] * (
-            not self.finetune.steps
-        )
-        return [name for name in STAGES if name not in unused]
+        """The stages that this model needs, in order."""
+        return list(STAGES[self.network.direct : 4 if self.finetune.steps else 2])
+
+    @property
+    def plugins(self) -> list[str]:
+        """The user's own classes and functions that these settings name."""
+        network = self.network
+        names = [network.sketch_net, network.shape_net, network.prior]
+        names += [self.sketch.loss, self.shape.loss, self.finetune.loss]
+        return [name for name in names if name and ":" in name]
+
+    def changed(self, changes: Settings) -> "Config":
+        """Return a checked copy with `changes`. Lifting gives way to one that rules it out."""
+        return _checked(self.model_dump(), changes)
 
     @model_validator(mode="after")
     def _can_be_trained(self) -> Self:
@@ -262,9 +326,6 @@ class Config(Section):
                 raise ValueError(f"{name}.steps is 0, which only finetune.steps may be")
         return self
 
-
-Settings = dict[str, Any]
-"""Changes to a preset, nested as in a TOML file."""
 
 _SHORT_STAGE: Settings = {"batch": 16, "optimizer": "muon", "schedule": "trapezoid"}
 _SHORT_SHAPE: Settings = _SHORT_STAGE | {"predicted_share": 0.5, "balance": 0.6}
@@ -322,24 +383,18 @@ PRESETS: Mapping[str, Sequence[Settings]] = {
 }
 
 
-def merge(*layers: Settings) -> Settings:
-    """Lay each of the settings over those before it. None leaves a value as it was."""
-    merged: Settings = {}
-    for layer in layers:
-        for name, value in layer.items():
-            if isinstance(value, dict):
-                below = merged.get(name)
-                merged[name] = merge(below if isinstance(below, dict) else {}, value)
-            elif value is not None:
-                merged[name] = value
-    return merged
-
-
 def make_config(settings: Settings) -> Config:
     """Check `settings`, and fill in the rest from the preset that they name."""
     preset = PRESETS.get(str(settings.get("preset")), [])
+    return _checked(merge(Config().model_dump(), *preset), settings)
+
+
+def _checked(defaults: Settings, settings: Settings) -> Config:
     try:
-        return Config.model_validate(merge(Config().model_dump(), *preset, settings))
+        # Lifting is the default only where it is possible. Asked for elsewhere, it is an error.
+        unlifted = Config.model_validate(merge(defaults, {"network": {"lift": False}}, settings))
+        can_lift = unlifted.network.can_lift
+        return Config.model_validate(merge(defaults, settings)) if can_lift else unlifted
     except ValidationError as error:
         fault = error.errors()[0]
         name = ".".join(map(str, fault["loc"]))

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from shapehd.errors import ShapeHDError
+from shapehd.errors import DamagedFileError, ShapeHDError
 
 
 def find_files(root: Path, suffixes: tuple[str, ...]) -> list[str]:
@@ -79,14 +79,15 @@ def read_manifest(path: Path, format_version: int) -> dict[str, Any]:
     """Read a JSON file that this release can understand."""
     try:
         manifest: dict[str, Any] = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise ShapeHDError(f"{path} is damaged: {error}") from error
-    check_format(path, manifest.get("format_version"), format_version)
+        found = manifest["format_version"]
+    except (ValueError, LookupError, TypeError) as error:
+        raise DamagedFileError(f"{path} is damaged: {error}") from error
+    check_format(path, found, format_version)
     return manifest
 
 
-def check_format(path: Path, found: object, expected: int) -> None:
-    if str(found) != str(expected):
+def check_format(path: Path, found: object, newest: int) -> None:
+    if str(found) not in map(str, range(1, newest + 1)):
         raise ShapeHDError(
-            f"{path} has format version {found}, and this shapehd reads version {expected}"
+            f"{path} has format version {found}, and this shapehd reads up to version {newest}"
         )

@@ -1,14 +1,42 @@
-"""What this machine has, and starting quickly on it."""
+"""This machine's cores and GPUs, and starting quickly on it."""
 
 import gc
-import os
+import shutil
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
 
 
+@cache
 def cores() -> int:
-    """Return the cores that this process may use, which on a cluster is not all of them."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Return the cores that this process may use, given its affinity and its container's quota."""
+    from joblib import cpu_count
+
+    return cpu_count()
+
+
+def has_gpu() -> bool:
+    """Say whether torch can compute on a GPU. Where there is no driver, torch is not imported."""
+    has_driver = shutil.which("nvidia-smi") or Path("/dev/nvidiactl").exists()
+    return bool(has_driver or Path("/dev/kfd").exists()) and not cuda_error("cuda")
+
+
+@cache
+def cuda_error(device: str) -> str | None:
+    """Return why torch cannot compute on a CUDA device, or None if it can.
+
+    A GPU that this build of torch has no kernels for counts as available, so one is launched.
+    """
+    import torch
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            torch.ones(1, device=device).add(1).item()
+    except (RuntimeError, AssertionError) as error:  # A CPU build of torch asserts.
+        return str(error).strip().partition("\n")[0]
+    return None
 
 
 @contextmanager

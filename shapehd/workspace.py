@@ -1,19 +1,23 @@
-"""The folder that holds all that a project writes, and the settings that it keeps."""
+"""The folder that holds all that a project writes, and its locks."""
 
-import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
-import tomli_w
 from filelock import BaseFileLock, FileLock, Timeout
 
-from shapehd.config import Config, Settings, make_config, merge
 from shapehd.errors import ShapeHDError
-from shapehd.files import replacing
 
 Part = Literal["dataset", "models", "servers"]
+
+_RESERVED = (
+    "dataset/dataset.json", "dataset/digests.json", "dataset/sources.json",
+    "dataset/splits.parquet", "dataset/states/*", "dataset/views/*.arrow", "dataset/grids/*.arrow",
+    "reports/dataset.png", "reports/check.png", "reports/check-[0-9]*.png", "reports/faults.json",
+    "weights/newest.json", "weights/names.json",
+)  # fmt: skip
+"""The paths that a workspace replaces or deletes, apart from those that are named by a hash."""
 
 
 class Workspace:
@@ -34,28 +38,16 @@ class Workspace:
         self.prefect = self.root / ".prefect"
         self.serving = self.prefect / "serving.json"
 
-    def config(self, changes: Settings | None = None) -> Config:
-        """Return the kept settings with `changes` on top. Nothing is written."""
-        return make_config(self._settings(changes or {}))
-
-    def keep(self, changes: Settings) -> Config:
-        """Add `changes` to the kept settings, and return the result."""
-        with self.turn():
-            settings = self._settings(changes)
-            config = make_config(settings)
-            # Only what was given is written, in its checked form: paths become absolute.
-            kept = config.model_dump(mode="json", include=_names(settings), exclude_none=True)
-            if config.meshes is None and "preset" not in merge(self._kept(), changes):
-                del kept["preset"]  # So that a first MESHES still brings its own default.
-            with replacing(self.settings_file) as partial:
-                partial.write_text(tomli_w.dumps(kept), encoding="utf-8")
-        return config
+    def exists(self) -> bool:
+        """Say whether shapehd has built a dataset in this folder, or has begun to."""
+        states = self.dataset.glob(f"states/{'[0-9a-f]' * 16}/state.json")
+        return (self.root / ".dataset.lock").exists() or any(states)
 
     @contextmanager
     def locked(self, part: Part, wait: bool = False) -> Iterator[None]:
         """Keep other processes from writing one part. The lock ends with this process."""
         try:
-            # Not 0, since `is_taken` holds it for a moment.
+            # The timeout is not 0, since `is_locked` holds the lock for a moment.
             held = self._lock(part).acquire(timeout=-1 if wait else 0.3)
         except Timeout:
             raise ShapeHDError(
@@ -64,7 +56,7 @@ class Workspace:
         with held:
             yield
 
-    def is_taken(self, part: Part) -> bool:
+    def is_locked(self, part: Part) -> bool:
         """Say whether another process holds a part."""
         try:
             with self._lock(part).acquire(timeout=0.1):
@@ -72,41 +64,17 @@ class Workspace:
         except Timeout:
             return True
 
-    def has_preset(self) -> bool:
-        return "preset" in self._kept()
-
-    def turn(self) -> BaseFileLock:
-        """Return a lock to wait for, around the short steps that all commands take."""
+    def startup_lock(self) -> BaseFileLock:
+        """Return the lock that keeps two commands from creating the databases at once."""
         return self._lock("turn")
 
     def _lock(self, name: str) -> BaseFileLock:
+        """Every write is under a lock, so this is where a folder becomes a workspace."""
+        if not self.exists():
+            for path in (path for pattern in _RESERVED for path in self.root.glob(pattern)):
+                raise ShapeHDError(
+                    f"{self.root} is no workspace, and has its own {path.relative_to(self.root)}, "
+                    "which a workspace would replace: name another folder with -w"
+                )
         self.root.mkdir(parents=True, exist_ok=True)
         return FileLock(self.root / f".{name}.lock", is_singleton=True, thread_local=False)
-
-    def _kept(self) -> Settings:
-        return read_settings(self.settings_file) if self.settings_file.exists() else {}
-
-    def _settings(self, changes: Settings) -> Settings:
-        settings = merge(self._kept(), changes)
-        if "preset" not in settings:
-            settings["preset"] = _preset_for_meshes() if "meshes" in settings else "demo"
-        return settings
-
-
-def read_settings(path: Path) -> Settings:
-    try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except ValueError as error:
-        raise ShapeHDError(f"{path} is not a UTF-8 TOML file: {error}") from error
-
-
-def _names(settings: Settings) -> Settings:
-    return {
-        name: _names(value) if isinstance(value, dict) else True for name, value in settings.items()
-    }
-
-
-def _preset_for_meshes() -> str:
-    import torch
-
-    return "paper" if torch.cuda.is_available() else "cpu"

@@ -1,4 +1,4 @@
-"""Dealing a build's jobs out as Prefect tasks, one for each shard."""
+"""Submitting a build's jobs as Prefect tasks, one for each shard."""
 
 import uuid
 from pathlib import Path
@@ -17,10 +17,10 @@ from shapehd.progress import progress_bar, say
 from shapehd.render.variant import SCALAR, SCALAR_NOTICE
 
 _MOST_IN_A_SHARD = 32
-"""Shapes. It bounds a worker's memory, and the work that is lost when one is killed."""
+"""The most shapes in a shard bounds a worker's memory, and the work that is lost when one is killed."""
 _MOST_VIEWS_IN_A_SHARD = 1024
 _QUEUED = 8
-"""Tasks for each worker that are submitted ahead."""
+"""This many tasks for each worker are submitted ahead."""
 
 
 @task(cache_policy=NO_CACHE, task_run_name="from {jobs[0].source.shape_id}")
@@ -34,17 +34,17 @@ def run_jobs(
     """Build the shards, and return why each skipped source was skipped."""
     build, renders = uuid.uuid4().hex, any("views" in job.parts for job in jobs)
     shared = [path for path in (root, folder, config.render.hdri, config.render.photos) if path]
-    place = (
+    runners = (
         cluster_runner(build, config, renders, shared)
         if config.cluster
         else local_runner(build, config, renders)
     )
     skipped, remarks = dict[str, str](), set[str]()
-    with place as runner, progress_bar(name, len(jobs), "shapes") as bar:
+    with runners as runner, progress_bar(name, len(jobs), "shapes") as bar:
         if runner.variant == SCALAR:
             say(SCALAR_NOTICE)
         current_run().log_params({"variant": runner.variant})
-        setup = Setup(build, root, folder, config, recipes, runner.variant)
+        setup = Setup(build, root, folder, config, recipes, runner.variant, runner.cpu_variant)
         largest = max(min(_MOST_IN_A_SHARD, _MOST_VIEWS_IN_A_SHARD // config.render.views), 1)
         waiting = _batches(jobs, runner.workers, largest)[::-1]
         running = set[PrefectFuture[Outcome]]()

@@ -21,11 +21,13 @@ class Setup:
     root: Path
     """The folder of meshes."""
     folder: Path
-    """The dataset's."""
+    """The dataset's folder."""
     config: Config
     recipes: Recipes
     variant: str | None
-    """Mitsuba's, if anything is to be rendered."""
+    """Mitsuba's variant, if anything is to be rendered."""
+    cpu_variant: str | None = None
+    """The variant to fall back on, if `variant` runs on a GPU."""
 
 
 @dataclass(frozen=True)

@@ -18,10 +18,10 @@ from shapehd.seeds import fingerprint
 from shapehd.store.dataset import Dataset
 from shapehd.store.shards import PARTS, Kind, Part, Record, read_records
 
-_REVISIONS: dict[Kind, int] = {"views": 2, "grids": 2, "skips": 1}
+_REVISIONS: dict[Kind, int] = {"views": 2, "grids": 2, "skips": 2}
 """Raise one when the code that makes it changes its result, so that reruns build it again."""
 _FEW = 4
-"""Of a folder's meshes. More than this are not deleted one by one, leaving the folder."""
+"""A user who deletes more meshes than this would delete their folder too."""
 
 
 @dataclass(frozen=True)
@@ -93,11 +93,9 @@ def _is_unchanged(record: Record, tree: Tree, mesh: str, digests: Digests) -> bo
     return True
 
 
-def check_still_mounted(root: Path, folder: Path) -> None:
+def check_still_mounted(root: Path, data: Dataset) -> None:
     """Refuse to drop shapes whose folder looks like a disk that is not mounted."""
-    if not Dataset.exists(folder):
-        return
-    for name, count in Dataset(folder).shapes.source.str.partition("/")[0].value_counts().items():
+    for name, count in data.shapes.source.str.partition("/")[0].value_counts().items():
         path = root / name
         is_cut_off = path.is_symlink() and not path.exists()
         if is_cut_off or (count > _FEW and path.is_dir() and not os.listdir(path)):  # noqa: PTH208

@@ -1,6 +1,8 @@
 """Where a build's tasks run: on threads of this machine, or on a Dask cluster."""
 
 import logging
+import os
+import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -18,9 +20,11 @@ from shapehd.flows.orchestration.local_server import require_answer
 from shapehd.machine import cores
 from shapehd.render.variant import GPU, VARIANTS, best_variant
 
-_MOST_ON_A_GPU = 16
-"""Workers by default. Each has its own CUDA context."""
+_MAX_GPU_WORKERS = 16
+_GPU_MIB_A_WORKER = 2048
+"""Each worker has a CUDA context and a wavefront of its own."""
 _WAIT_SECONDS = 60
+_TELEMETRY = "shapehd.flows.orchestration.telemetry"
 
 
 @dataclass(frozen=True)
@@ -28,17 +32,27 @@ class Runner:
     tasks: TaskRunner[Any]
     workers: int
     variant: str | None
+    cpu_variant: str | None
 
 
 @contextmanager
 def local_runner(build: str, config: Config, renders: bool) -> Iterator[Runner]:
     variant = best_variant(gpu=config.render.device == "auto") if renders else None
-    workers = config.workers or (min(cores(), _MOST_ON_A_GPU) if variant == GPU else cores())
+    workers = config.workers or (min(cores(), gpu_workers()) if variant == GPU else cores())
     with ThreadPoolTaskRunner[Any](workers) as tasks:
         try:
-            yield Runner(tasks, workers, variant)
+            yield Runner(tasks, workers, variant, best_variant() if variant == GPU else None)
         finally:
             stop_workers(build)
+
+
+def gpu_workers() -> int:
+    """Return how many workers fit in the free memory of the GPU that Mitsuba will use."""
+    gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
+    query = ["nvidia-smi", f"--id={gpu}", "--query-gpu=memory.free", "--format=csv,noheader,nounits"]
+    free_mib = subprocess.run(query, capture_output=True, text=True, check=False).stdout.strip()
+    fitting = int(free_mib) // _GPU_MIB_A_WORKER if free_mib.isdigit() else 1
+    return min(max(fitting, 1), _MAX_GPU_WORKERS)
 
 
 @contextmanager
@@ -61,7 +75,7 @@ def cluster_runner(
             client.wait_for_workers(1, timeout=_WAIT_SECONDS)
             # Before anything there imports Prefect, this switches its telemetry off.
             for run in (client.run_on_scheduler, client.run):
-                run(lambda: import_module("shapehd.flows").__name__)
+                run(lambda: import_module(_TELEMETRY).disable_telemetry())
         except TimeoutError:
             raise ShapeHDError(f"the Dask scheduler {config.cluster} has no workers") from None
         except ImportError as error:
@@ -70,8 +84,9 @@ def cluster_runner(
         variants = client.run(_try_host, metadata.version("shapehd"), shared, api, renders, gpu)
         # All use the one that the least able can, so that it does not matter who gets a shape.
         variant = max(variants.values(), key=VARIANTS.index) if renders else None
+        on_cpu = max(client.run(best_variant).values(), key=VARIANTS.index) if variant == GPU else None
         try:
-            yield Runner(tasks, sum(client.nthreads().values()), variant)
+            yield Runner(tasks, sum(client.nthreads().values()), variant, on_cpu)
         finally:
             if client.status == "running":
                 client.run(stop_workers, build, on_error="ignore")

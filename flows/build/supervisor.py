@@ -13,7 +13,7 @@ import tempfile
 import threading
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pydantic_core import to_json
@@ -22,10 +22,14 @@ from shapehd.errors import ShapeHDError
 from shapehd.flows.build.jobs import Job, Setup, work_key
 from shapehd.store.shards import Record, write_shard
 
-_workers: dict[tuple[str, int], "_Worker"] = {}
-"""By build and thread."""
+_workers: dict[tuple[str, int, str | None], "_Worker"] = {}
+"""By build, thread and variant."""
 _stopped: set[str] = set()
 _lock = threading.Lock()
+
+
+class WorkerError(ShapeHDError):
+    """A worker process died outside of any shape."""
 
 
 @dataclass
@@ -37,7 +41,27 @@ class Outcome:
 
 
 def run_batch(setup: Setup, jobs: list[Job]) -> Outcome:
-    """Store the shards of a batch, and a record of each skip that another try would not cure."""
+    """Store the shards of a batch, and a record of each skip that another try would not cure.
+
+    A worker on a GPU aborts when memory runs out, through no fault of its mesh. So whatever fails
+    there is built again on the CPU, and only that can blame a mesh.
+    """
+    if not setup.cpu_variant:
+        return _run_batch(setup, jobs, blame=True)
+    try:
+        outcome = _run_batch(setup, jobs, blame=False)
+    except WorkerError as error:
+        outcome = Outcome(len(jobs), {job.source.path: str(error) for job in jobs})
+    if failed := [job for job in jobs if job.source.path in outcome.skipped]:
+        on_cpu = _run_batch(replace(setup, variant=setup.cpu_variant), failed, blame=True)
+        remarks = outcome.remarks + on_cpu.remarks
+        if len(on_cpu.skipped) < len(failed):
+            remarks.append("Some shapes failed on the GPU, and were rendered on the CPU instead")
+        return Outcome(len(jobs), on_cpu.skipped, remarks)
+    return outcome
+
+
+def _run_batch(setup: Setup, jobs: list[Job], blame: bool) -> Outcome:
     outcome, deaths = Outcome(len(jobs)), Counter[str | None]()
     while jobs := [job for job in jobs if job.source.path not in outcome.skipped]:
         worker = _worker(setup)
@@ -48,7 +72,7 @@ def run_batch(setup: Setup, jobs: list[Job]) -> Outcome:
             # Something else may have ended the process, so a shape gets a second chance.
             if "skipped" in answer or answer.get("hung") or deaths[path] > 1:
                 outcome.skipped[path] = answer.get("skipped") or answer["died"]
-                if answer["lasting"]:
+                if answer["lasting"] and blame:
                     key = work_key(setup.recipes["skips"], job.source)
                     record = Record(job.source.shape_id, key, worker.inputs)
                     record.reason = outcome.skipped[path]
@@ -61,7 +85,7 @@ def run_batch(setup: Setup, jobs: list[Job]) -> Outcome:
                 break
             deaths[None] += 1
             if deaths[None] > 1:
-                raise ShapeHDError(f"a worker could not store its shapes: {answer['died']}")
+                raise WorkerError(f"a worker could not store its shapes: {answer['died']}")
     return outcome
 
 
@@ -76,7 +100,7 @@ def stop_workers(build: str) -> None:
 
 
 def _worker(setup: Setup) -> "_Worker":
-    key = setup.build, threading.get_ident()
+    key = setup.build, threading.get_ident(), setup.variant
     for _ in range(2):
         with _lock:
             if setup.build in _stopped:
@@ -87,7 +111,7 @@ def _worker(setup: Setup) -> "_Worker":
         worker.send(setup)
         if "died" not in (answer := worker.receive()):
             return worker
-    raise ShapeHDError(f"a worker could not start: {answer['died']}")
+    raise WorkerError(f"a worker could not start: {answer['died']}")
 
 
 class _Worker:

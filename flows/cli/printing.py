@@ -8,9 +8,9 @@ from pathlib import Path
 from shapehd import DEFAULT_WORKSPACE
 
 
-def command(workspace: Path, *words: str) -> str:
-    place = [] if workspace == DEFAULT_WORKSPACE else ["-w", str(workspace)]
-    return shlex.join([program("shapehd"), *words, *place])
+def shell_command(workspace: Path, *words: str) -> str:
+    option = [] if workspace == DEFAULT_WORKSPACE else ["-w", str(workspace)]
+    return shlex.join([program("shapehd"), *words, *option])
 
 
 def program(name: str) -> str:

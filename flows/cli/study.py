@@ -1,36 +1,65 @@
-"""The `study` and `tally` commands. They are no flows, and start no server."""
+"""The commands of the preference study."""
 
 import json
 from argparse import Namespace
-from typing import Literal
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
 
-from shapehd import load_model, open_dataset
 from shapehd.errors import ShapeHDError
-from shapehd.evaluation.report import study as studies
-from shapehd.flows.comparisons import named
-from shapehd.workspace import Workspace
+from shapehd.flows.cli.command import BENCHMARKS, MODEL_HELP, OVERWRITE, WORKSPACE, benchmark_parameters, command, flag, option
+from shapehd.settings.arguments import add_device_option
+
+_PAGE = Path("study.html")
 
 
+@command(
+    "write a page on which people choose between two models' shapes",
+    WORKSPACE,
+    option("models", nargs=2, metavar="[NAME=]MODEL", help=MODEL_HELP),
+    option("--out", type=Path, metavar="FILE", help=f"default: {_PAGE}"),
+    option("--trials", type=int, default=40, metavar="N", help="default: %(default)s"),
+    flag("--depth", "complete depth maps, instead of reading images"),
+    *BENCHMARKS,
+    OVERWRITE,
+    add_device_option,
+)
 def study(arguments: Namespace) -> None:
-    from shapehd.evaluation.benchmarks.selection import choose_benchmark  # A tally needs no torch.
+    from shapehd.evaluation.benchmarks.selection import choose_benchmark
+    from shapehd.evaluation.report.study import write_study
+    from shapehd.flows.cli.launch import resolved_settings
+    from shapehd.flows.registry.comparison import open_comparison
+    from shapehd.evaluation.method_names import named
+    from shapehd.outputs import OutputFolder
+    from shapehd.workspace import Workspace
 
-    if arguments.out.suffix.lower() not in (".html", ".htm"):
-        raise ShapeHDError(f"--out names an .html file, not {arguments.out}")
-    place = Workspace(arguments.workspace)
-    options = arguments.pix3d, arguments.pascal3d, arguments.categories
-    benchmark = choose_benchmark(open_dataset(place.root), place.config().evaluate, *options)
-    models = {
-        n: load_model(uri, workspace=place.root) for n, uri in named(arguments.models).items()
-    }
-    source: Literal["depth", "image"] = "depth" if arguments.depth else "image"
-    count = studies.write_study(arguments.out, benchmark, models, source, arguments.trials)
-    print(
-        f"{count} trials in {arguments.out}. Send it out, and give the answers to `shapehd tally`."
-    )
+    out, outputs = arguments.out or _PAGE, OutputFolder(Path())
+    if out.suffix.lower() not in (".html", ".htm"):
+        raise ShapeHDError(f"--out names an .html file, not {out}")
+    if not (arguments.out or arguments.overwrite):
+        outputs.check_replaceable([out], "name another with --out, or give --overwrite")
+    resolved = resolved_settings(arguments, ["evaluate", "device"])
+    test_set = benchmark_parameters(arguments)
+    on_renders = not (test_set["pix3d"] or test_set["pascal3d"])
+    sources, splits = named(arguments.models), ["test"] * on_renders
+    with open_comparison(Workspace(arguments.workspace), sources, resolved, splits) as compared:
+        benchmark = choose_benchmark(compared.data, compared.config, *test_set.values())
+        kind: Any = "depth" if arguments.depth else "image"
+        count = write_study(out, benchmark, compared.models, kind, arguments.trials)
+    if not arguments.out:
+        outputs.record(out)
+    print(f"{count} trials in {out}. Send it out, and give the answers to `shapehd tally`.")
 
 
+@command(
+    "count a study's answers",
+    option("answers", nargs="+", type=Path, metavar="FILE", help="as the page saved it; or a folder"),
+    flag("--json", "print one object"),
+)
 def tally(arguments: Namespace) -> None:
-    found = studies.tally(arguments.answers)
+    from shapehd.evaluation.report.study import tally
+
+    found = tally(arguments.answers)
     (first, second), (low, high) = found["models"], found["interval"]
     print(
         json.dumps(found, indent=2)

@@ -12,7 +12,7 @@ from prefect import artifacts, get_run_logger
 from prefect.context import FlowRunContext
 from prefect.settings import get_current_settings
 
-from shapehd.flows.orchestration.local_server import lasts, without_password
+from shapehd.flows.orchestration.local_server import is_persistent, without_password
 from shapehd.progress import Listener, listener
 
 _PROGRESS_SECONDS = 5
@@ -79,7 +79,7 @@ def link_back() -> dict[str, str]:
     if not (context := FlowRunContext.get()) or not (run := context.flow_run):
         return {}
     tags = {"prefect.flow_run": str(run.id)}
-    if lasts() and (ui := get_current_settings().ui_url):
+    if is_persistent() and (ui := get_current_settings().ui_url):
         address = f"{without_password(ui)}/runs/flow-run/{run.id}"
         tags["mlflow.note.content"] = f"[This run in Prefect]({address})"
     return tags

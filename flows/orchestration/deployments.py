@@ -11,8 +11,9 @@ from prefect.exceptions import ObjectAlreadyExists
 from prefect.workers.process import ProcessWorker
 
 from shapehd.config import Config
-from shapehd.flows import QUIET
-from shapehd.flows.orchestration.catalogue import DEPLOYED, flow_named
+from shapehd.flows.orchestration.telemetry import ENVIRONMENT
+from shapehd.settings.nested import Settings
+from shapehd.flows.orchestration.flow_names import DEPLOYED, flow_named
 from shapehd.workspace import Workspace
 
 _PATHS = ("workspace", "meshes", "pix3d", "pascal3d")
@@ -36,10 +37,11 @@ def deployment(
     settings = _optional(Config.model_json_schema(ref_template="#/definitions/{model}"))
     schema.definitions = (schema.definitions or {}) | settings.pop("$defs") | {"Settings": settings}
     schema.properties["settings"]["anyOf"][0] = {"$ref": "#/definitions/Settings"}
+    schema.properties["resolved"]["anyOf"][0] = {"type": "object"}  # Only a flow passes it.
     return made
 
 
-def deploy(workspace: Workspace, cpu_pool: str, gpu_pool: str, needs_gpu: bool) -> list[str]:
+def deploy(workspace: Workspace, cpu_pool: str, gpu_pool: str, needs_gpu: bool, defaults: Settings) -> list[str]:
     """Make the pools if they are new, and a deployment of each flow, named after its pool."""
     template = ProcessWorker.get_default_base_job_template()
     with get_client(sync_client=True) as client:
@@ -50,8 +52,10 @@ def deploy(workspace: Workspace, cpu_pool: str, gpu_pool: str, needs_gpu: bool) 
                 )
             except ObjectAlreadyExists:
                 continue
-    names, parameters = [], {"train_on": f"train/{gpu_pool}", "needs_gpu": needs_gpu}
-    variables = {"env": {name: os.environ[name] for name in QUIET}}
+    names = []
+    parameters: dict[str, Any] = {"train_on": f"train/{gpu_pool}", "needs_gpu": needs_gpu}
+    parameters["defaults"] = defaults
+    variables = {"env": {name: os.environ.get(name, value) for name, value in ENVIRONMENT.items()}}
     for flow in DEPLOYED:
         pool = gpu_pool if flow == "train" else cpu_pool
         deployment(

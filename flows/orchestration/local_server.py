@@ -18,7 +18,7 @@ from shapehd.flows.orchestration.subprocesses import child
 from shapehd.workspace import Workspace
 
 _START_SECONDS = 300
-_FLEETING = "SHAPEHD_FLEETING_SERVER"
+_TEMPORARY = "SHAPEHD_TEMPORARY_SERVER"
 
 
 @contextmanager
@@ -47,7 +47,7 @@ def prefect_server(workspace: Workspace, port: int | None = None) -> Iterator[Ca
     # The server inherits a socket that is already bound, so nothing can take its port meanwhile.
     with listen(port or 0, "--port") as listener, log_path.open("ab") as log:
         url = os.environ["PREFECT_API_URL"] = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
-        os.environ[_FLEETING] = "1" if port is None else ""
+        os.environ[_TEMPORARY] = "1" if port is None else ""
         descriptor = listener.fileno()
         with child(__name__, descriptor, stdout=log, stderr=log, pass_fds=[descriptor]):
             listener.close()
@@ -58,14 +58,14 @@ def prefect_server(workspace: Workspace, port: int | None = None) -> Iterator[Ca
                 flush_client()
 
 
-def lasts() -> bool:
+def is_persistent() -> bool:
     """Say whether the server in use will be there after this command, for a link to lead to."""
-    return not os.environ.get(_FLEETING)
+    return not os.environ.get(_TEMPORARY)
 
 
 def served_addresses(workspace: Workspace) -> dict[str, str]:
     """Return the `prefect` API and the `mlflow` UI of a `shapehd serve` that is running."""
-    is_running = workspace.serving.exists() and workspace.is_taken("servers")
+    is_running = workspace.serving.exists() and workspace.is_locked("servers")
     return json.loads(workspace.serving.read_bytes()) if is_running else {}
 
 
@@ -120,7 +120,7 @@ def flush_client() -> None:
 
 def _serve(descriptor: int) -> None:
     os.environ.update(
-        PREFECT_SERVER_UI_ENABLED=str(lasts()),
+        PREFECT_SERVER_UI_ENABLED=str(is_persistent()),
         PREFECT_SERVER_UI_API_URL="/api",
         PREFECT_SERVER_UI_STATIC_DIRECTORY=f"{os.environ['PREFECT_HOME']}/ui",
         PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT="false",

@@ -1,4 +1,4 @@
-"""How flows take turns at a workspace."""
+"""The workspace's locks, as a flow takes them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,9 +9,9 @@ from shapehd.workspace import Part, Workspace
 
 
 @contextmanager
-def in_turn(workspace: Workspace, part: Part) -> Iterator[None]:
+def waiting_for(workspace: Workspace, part: Part) -> Iterator[None]:
     """Wait for a part of the workspace. Nobody is there to start a deployment's run again."""
-    if workspace.is_taken(part):
+    if workspace.is_locked(part):
         with showing_progress():
             say(f"Waiting for another run that is at work on the {part}")
     with workspace.locked(part, wait=True):

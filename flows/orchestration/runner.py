@@ -18,10 +18,11 @@ from prefect.schedules import Cron
 from prefect.states import Cancelled, Crashed, Scheduled
 
 from shapehd.flows.orchestration.artifacts import every
-from shapehd.flows.orchestration.catalogue import DEPLOYED
+from shapehd.flows.orchestration.flow_names import DEPLOYED
 from shapehd.flows.orchestration.deployments import deployment
 from shapehd.flows.tracking.runs import deliver_late
 from shapehd.progress import say
+from shapehd.settings.nested import Settings
 from shapehd.workspace import Workspace
 
 _POLL_SECONDS = 1
@@ -29,18 +30,18 @@ _TIDY_SECONDS = 20
 
 
 def run_deployments(
-    folder: str, name: str, meshes: str | None, schedule: str | None, retrain: bool
+    folder: str, name: str, defaults: Settings, schedule: str | None, retrain: bool
 ) -> None:
     workspace, runner = Workspace(folder), Runner(name, _POLL_SECONDS, prefetch_seconds=0)
     ids: list[Any] = []
+    parameters = {"meshes": defaults.get("meshes"), "defaults": defaults}
     for flow in DEPLOYED:
         schedules = []
         if schedule and flow == ("pipeline" if retrain else "dataset"):
-            schedules = [
-                Cron(schedule, slug="rerun", parameters={"if_changed": True} if retrain else {})
-            ]
+            nightly = {"if_changed": True, "from_champion": True} if retrain else {}
+            schedules = [Cron(schedule, slug="rerun", parameters=nightly)]
         made = deployment(
-            flow, name, workspace, {"meshes": meshes}, schedules=schedules, concurrency_limit=1
+            flow, name, workspace, parameters, schedules=schedules, concurrency_limit=1
         )
         ids.append(runner.add_deployment(made))
 

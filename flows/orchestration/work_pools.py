@@ -1,14 +1,15 @@
 """Training stages on a work pool of GPUs."""
 
+import fcntl
+import os
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from uuid import UUID
 
-from filelock import FileLock
 from prefect import get_client, task
 from prefect.cache_policies import NO_CACHE
 from prefect.deployments import run_deployment
@@ -17,7 +18,9 @@ from prefect.states import Crashed, State
 
 from shapehd.config import StageName
 from shapehd.errors import ShapeHDError
+from shapehd.machine import cuda_error
 from shapehd.progress import say
+from shapehd.settings.resolution import ResolvedSettings
 from shapehd.workspace import Workspace
 
 _ATTEMPTS = 3
@@ -26,23 +29,42 @@ _SILENT_SECONDS = 60
 
 
 @contextmanager
-def one_gpu() -> Iterator[None]:
-    """Have this process's GPU to itself, however many runs its worker takes at a time."""
+def exclusive_gpu(device: str) -> Iterator[None]:
+    """Have a GPU to this process alone, however many runs its worker takes at a time."""
     import torch
 
-    if not torch.cuda.is_available():
-        raise ShapeHDError("this stage was promised a GPU, and its worker has none")
-    name = f"shapehd-{torch.cuda.get_device_properties(0).uuid}.lock"
-    with FileLock(Path(tempfile.gettempdir(), name), mode=0o666):
+    if error := cuda_error(device := device if device.startswith("cuda") else "cuda"):
+        raise ShapeHDError(f"this stage was promised a GPU, and its worker has none: {error}")
+    with host_lock(f"shapehd-gpu-{torch.cuda.get_device_properties(device).uuid}"):
         yield
+
+
+@contextmanager
+def host_lock(name: str) -> Iterator[None]:
+    """Wait for a lock that all of the host's users share.
+
+    It is on a folder, which any user may open. Linux forbids opening another's file in /tmp for
+    writing, whatever its permissions.
+    """
+    folder = Path(tempfile.gettempdir(), name)
+    with suppress(FileExistsError):
+        folder.mkdir()
+        folder.chmod(0o755)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 @task(cache_policy=NO_CACHE, task_run_name="{stage} on {deployment}")
 def train_remotely(
-    deployment: str, stage: StageName, folder: Path, state: str, parent: str
+    deployment: str, stage: StageName, folder: Path, state: str, parent: str, resolved: ResolvedSettings
 ) -> None:
     """Run a stage and wait. If its process or its host dies, it resumes from its checkpoint."""
-    parameters = {"workspace": str(folder), "stage": stage, "state": state, "parent": parent}
+    parameters: dict[str, Any] = {"workspace": str(folder), "stage": stage, "state": state, "parent": parent}
+    parameters["resolved"] = resolved.model_dump(mode="json")
     for _ in range(_ATTEMPTS):
         try:
             run: Any = run_deployment(
@@ -65,7 +87,7 @@ def _end_of(run: UUID, workspace: Workspace) -> State:
     heard = time.monotonic()
     with get_client(sync_client=True) as client:
         while not ((state := client.read_flow_run(run).state) and state.is_final()):
-            if not (state and state.is_running()) or workspace.is_taken("models"):
+            if not (state and state.is_running()) or workspace.is_locked("models"):
                 heard = time.monotonic()
             elif time.monotonic() - heard > _SILENT_SECONDS:
                 client.set_flow_run_state(run, Crashed(message="Its process is gone."), force=True)

@@ -4,34 +4,39 @@ import hashlib
 import io
 import json
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterable, Mapping
-from contextlib import redirect_stderr
 from importlib import metadata
 from pathlib import Path
 
 import mlflow
 import pandas as pd
 from mlflow import MlflowClient
+from mlflow.entities import LoggedModelOutput
+from mlflow.entities.model_registry import ModelVersion
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from PIL import Image, ImageDraw
 
 import shapehd
 from shapehd.errors import ShapeHDError
-from shapehd.flows.registry.versions import NAME
+from shapehd.flows.registry.versions import NAME, has_versions
 from shapehd.flows.tracking.runs import Run, flatten
-from shapehd.models.model import SETTINGS, Model
+from shapehd.models.model import Model
+from shapehd.models.storage import catalogue
+from shapehd.models.training.fingerprint import CodeClosure, top_level_path
 
 REQUIREMENTS = (
-    "filelock", "jaxtyping", "mlflow", "numpy", "openexr", "pandas", "pillow", "pydantic",
-    "safetensors", "scikit-image", "scipy", "tomli-w", "torch", "trimesh", "zstandard",
+    "filelock", "jaxtyping", "joblib", "mlflow", "numpy", "openexr", "pandas", "pillow", "pydantic",
+    "safetensors", "scikit-image", "scipy", "threadpoolctl", "torch", "tqdm", "trimesh",
+    "zstandard",
 )  # fmt: skip
 """What inference imports."""
 
 _SIGNATURE = ModelSignature(
     Schema([ColSpec("binary", name, required=False) for name in ("image", "depth", "mask")]),
-    Schema([ColSpec("binary", "shape")]),
+    Schema([ColSpec("binary", "shape", required=False), ColSpec("string", "error"), ColSpec("string", "model")]),
     ParamSchema(
         [
             ParamSpec("format", "string", "glb"),
@@ -45,43 +50,59 @@ _SIGNATURE = ModelSignature(
 
 
 def register(
-    client: MlflowClient, run: Run, folder: Path, model: Model, scores: Mapping[str, float]
+    client: MlflowClient, run: Run, folder: Path, model: Model, tags: Mapping[str, str]
 ) -> str:
-    """Return the version of the model in `folder`, made if it has none, and note its scores."""
-    # Equal settings give other weights on other hardware, so the files decide what is the same.
-    digest = _digest(folder.glob("model.*"))
+    """Return the version of the model in `folder`, which is made if it has none.
+
+    It takes a benchmark's `tags` once, so a later evaluation never replaces its scores.
+    """
+    digest = catalogue.checksum(folder)
     known = client.search_model_versions(f"name = '{NAME}' and tags.sha256 = '{digest}'")
-    version = str(known[0].version) if known else _new_version(run, folder, model, digest)
-    for name, value in scores.items():
-        client.set_model_version_tag(NAME, version, name, f"{value:.4f}")
-    return version
+    version = known[0] if known else _new_version(client, run, folder, model, digest)
+    if not any(name in version.tags for name in tags if name != "name"):
+        for name, value in tags.items():
+            client.set_model_version_tag(NAME, version.version, name, value)
+    return str(version.version)
 
 
-def _new_version(run: Run, folder: Path, model: Model, digest: str) -> str:
-    if not run.id:
+def _new_version(
+    client: MlflowClient, run: Run, folder: Path, model: Model, digest: str
+) -> ModelVersion:
+    """This avoids MLflow's fluent interface, whose active run and experiment are the host's."""
+    if not (run.id and run.experiment):
         raise ShapeHDError("its run has not reached MLflow")
-    with tempfile.TemporaryDirectory() as scratch, mlflow.start_run(run.id, nested=True):
-        # The package is not on PyPI, so it travels along.
-        code = Path(scratch, "shapehd")
+    params = flatten(json.loads((folder / catalogue.SETTINGS).read_bytes()))
+    logged = client.create_logged_model(run.experiment, NAME, run.id, params=params)
+    with tempfile.TemporaryDirectory() as scratch:
+        # The package is not on PyPI, so it travels along, with any network of the user's own.
+        code, packaged = Path(scratch, "shapehd"), Path(scratch, "model")
         shutil.copytree(shapehd.__path__[0], code, ignore=shutil.ignore_patterns("__pycache__"))
         code_version = f"{metadata.version('shapehd')}+{_digest(code.rglob('*.py'))[:12]}"
-        logged = mlflow.pyfunc.log_model(
-            name=NAME,
+        networks = [type(network) for network in (model.sketch_net, model.shape_net) if network]
+        user_code = {top_level_path(module) for module in CodeClosure(networks).user_modules}
+        search_path = sys.path
+        mlflow.pyfunc.save_model(
+            packaged,
+            mlflow_model=mlflow.models.Model(run_id=run.id, model_id=logged.model_id),
             python_model=str(Path(__file__).with_name("pyfunc.py")),
             artifacts={"weights": str(folder)},
-            code_paths=[str(code)],
+            code_paths=[str(path) for path in (code, *sorted(user_code))],
             signature=_SIGNATURE,
             input_example=pd.DataFrame({"image": [_example()]}),
-            params=flatten(json.loads((folder / SETTINGS).read_bytes())),
             # PyPI has no torch whose version ends in +cpu.
             pip_requirements=[
                 f"{n}=={metadata.version(n).partition('+')[0]}" for n in REQUIREMENTS
             ],
         )
-        tags = {name: value for name, value in model.origin.items() if value}
-        tags |= {"sha256": digest, "code": code_version}
-        with redirect_stderr(io.StringIO()):  # MLflow announces what our caller reports anyway.
-            return str(mlflow.register_model(logged.model_uri, NAME, tags=tags).version)
+        sys.path = search_path  # MLflow adds the model's code to it.
+        client.log_model_artifacts(logged.model_id, str(packaged))
+    client.finalize_logged_model(logged.model_id, "READY")
+    client.log_outputs(run.id, [LoggedModelOutput(logged.model_id, 0)])
+    if not has_versions(client):
+        client.create_registered_model(NAME)
+    tags = {name: value for name, value in model.origin.items() if value}
+    tags |= {"sha256": digest, "code": code_version}
+    return client.create_model_version(NAME, logged.model_uri, run.id, tags, model_id=logged.model_id)
 
 
 def _example() -> bytes:

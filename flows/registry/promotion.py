@@ -3,22 +3,30 @@
 import json
 from pathlib import Path
 
+import torch
 from mlflow import MlflowClient
 
+from shapehd.errors import ShapeHDError
 from shapehd.evaluation.sampling import spread
 from shapehd.evaluation.scoring import Method, validate
 from shapehd.flows.registry.versions import NAME, champion_of, model_folder, promote
-from shapehd.models.model import VALIDATION, Model
+from shapehd.models.model import Model
+from shapehd.models.storage.provenance import Provenance
 from shapehd.store.dataset import Dataset
 from shapehd.workspace import Workspace
 
 _VERDICT = "verdict"
-_MOST_VIEWS = 400
+_MAX_VIEWS = 400
 _VIEWS_A_SHAPE = 6
 
 
 def challenge(
-    client: MlflowClient, version: str, folder: Path, data: Dataset, workspace: Workspace
+    client: MlflowClient,
+    version: str,
+    folder: Path,
+    data: Dataset,
+    workspace: Workspace,
+    device: torch.device,
 ) -> str:
     """Promote `version` if it beats the champion, and return why or why not.
 
@@ -28,8 +36,11 @@ def challenge(
         return verdict
     wins, verdict = True, "it is the first"
     if (holder := champion_of(client)) and holder != version:
-        with model_folder(f"models:/{NAME}/{holder}", workspace) as theirs:
-            wins, reason = beats(folder, theirs, data)
+        try:
+            with model_folder(f"models:/{NAME}/{holder}", workspace) as theirs:
+                wins, reason = beats(folder, theirs, data, device)
+        except ShapeHDError as error:  # As when the holder needs someone else's module.
+            return f"it could not be compared with version {holder}: {error}"
         verdict = f"it {'beat' if wins else 'did not displace'} version {holder}: {reason}"
     if wins:
         promote(client, version)
@@ -37,21 +48,26 @@ def challenge(
     return verdict
 
 
-def beats(challenger: Path, champion: Path, data: Dataset) -> tuple[bool, str]:
-    """Score two models on the validation shapes of both, and say whether the first is better."""
-    ours, theirs = Model.load(challenger), Model.load(champion)
+def beats(
+    challenger: Path, champion: Path, data: Dataset, device: str | torch.device = "auto"
+) -> tuple[bool, str]:
+    """Say whether the first model is better, on the validation shapes that neither was trained on.
+
+    Those include the categories that only the challenger knows.
+    """
+    ours, theirs = Model.load(challenger, device), Model.load(champion, device)
     if not set(ours.inputs) >= set(theirs.inputs) or ours.network.frame != theirs.network.frame:
         return False, "it takes fewer inputs, or predicts in another frame"
+    own, holders = Provenance.read(challenger, data), Provenance.read(champion, data)
+    # A model of the built-in samples has no claim to be tested on them against a user's shapes.
+    is_demo = (theirs.origin["trained_on"], ours.origin["trained_on"]) == ("samples", "meshes")
+    if not is_demo and _validation_coverage(champion, holders, data) < 0.5:
+        return False, "this dataset lacks most of the shapes that that one was validated on"
     examples = data.examples("val", _VIEWS_A_SHAPE)
-    shared = _validation_shapes(challenger).intersection(examples.shape_id)
-    # A model of the built-in samples has seen none of a user's shapes, so any of those will do.
-    if (theirs.origin["trained_on"], ours.origin["trained_on"]) != ("samples", "meshes"):
-        shared &= (own := _validation_shapes(champion))
-        if 2 * len(shared) < len(own):
-            return False, "this dataset lacks most of the shapes that that one was validated on"
-    if not shared:
-        return False, "this dataset lacks its validation shapes"
-    views = spread(examples[examples.shape_id.isin(shared)], _MOST_VIEWS)
+    examples = examples[~examples.shape_id.isin(data.copies_of(own.trained + holders.trained))]
+    if examples.empty:
+        return False, "one or the other was trained on each of this dataset's validation shapes"
+    views = spread(examples, _MAX_VIEWS)
     summary = validate({"champion": Method(theirs), "challenger": Method(ours)}, data, views)
     iou, chamfer = (
         [
@@ -60,11 +76,16 @@ def beats(challenger: Path, champion: Path, data: Dataset) -> tuple[bool, str]:
         ]
         for metric in ("iou", "chamfer")
     )
+    doubt = "" if own.is_complete and holders.is_complete else ", which one may have been trained on"
     return iou[0] > iou[1] and chamfer[0] <= chamfer[1], (
         f"IoU {iou[0]:.3f} against {iou[1]:.3f}, and Chamfer distance {chamfer[0]:.3f} against "
-        f"{chamfer[1]:.3f}, on {views.shape_id.nunique()} validation shapes"
+        f"{chamfer[1]:.3f}, on {views.shape_id.nunique()} validation shapes{doubt}"
     )
 
 
-def _validation_shapes(folder: Path) -> set[str]:
-    return set(json.loads((folder / VALIDATION).read_bytes())["shapes"])
+def _validation_coverage(folder: Path, provenance: Provenance, data: Dataset) -> float:
+    """Return the fraction of a model's validation shapes that the dataset has."""
+    if provenance.validated:
+        return len(data.copies_of(provenance.validated)) / len(provenance.validated)
+    names = json.loads((folder / "validation.json").read_bytes())["shapes"]  # Format 1 has these.
+    return data.shapes.shape_id.isin(names).sum() / len(names)

@@ -10,8 +10,14 @@ from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel, PythonModelContext
 
 from shapehd.errors import ShapeHDError
+from shapehd.models.inference.inputs import pixel_count
 from shapehd.models.model import Model
 from shapehd.models.shape import SUFFIXES
+
+MAX_ROWS = 256
+MAX_FILE_BYTES = 1 << 27
+MAX_PIXELS = 1 << 26
+"""It is above a phone's 50 megapixels. A file's own size says nothing of what it unpacks to."""
 
 _SUFFIX_OF = {b"\x93NUM": ".npy", b"v/1\x01": ".exr"}
 """By a file's first bytes. Pillow needs no suffix."""
@@ -24,16 +30,26 @@ class Served(PythonModel):
         self.model = Model.load(Path(context.artifacts["weights"]))
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
-        with tempfile.TemporaryDirectory() as scratch:
-            try:
-                rows = [row.dropna() for _, row in model_input.iterrows()] or [{}]
-                shapes = [self._answer(dict(row), Path(scratch), **params) for row in rows]
-            except ShapeHDError as error:
-                message = str(error).replace(f"{scratch}/", "")
-                raise MlflowException.invalid_parameter_value(message) from error
-        return pd.DataFrame({"shape": shapes})
+        """A bad row gets an `error` in place of its shape. With no good row, the request fails."""
+        if len(model_input) > MAX_ROWS:
+            raise MlflowException.invalid_parameter_value(
+                f"{len(model_input)} rows are past the limit of {MAX_ROWS}"
+            )
+        shapes, errors = list[bytes | None](), list[str]()
+        for number, row in enumerate([row.dropna() for _, row in model_input.iterrows()] or [{}]):
+            with tempfile.TemporaryDirectory() as scratch:
+                try:
+                    shapes.append(self._reconstruct(dict(row), Path(scratch), **params))
+                    errors.append("")
+                except ShapeHDError as error:
+                    shapes.append(None)
+                    errors.append(f"row {number}: {error}".replace(f"{scratch}/", ""))
+        if all(errors):
+            raise MlflowException.invalid_parameter_value("; ".join(errors[:5]))
+        answers = {"shape": shapes, "error": errors, "model": self.model.origin["id"]}
+        return pd.DataFrame(answers, dtype=object)
 
-    def _answer(
+    def _reconstruct(
         self,
         row: dict[str, bytes],
         scratch: Path,
@@ -49,7 +65,11 @@ class Served(PythonModel):
             raise ShapeHDError(f"the format is one of {' '.join(SUFFIXES)}, not {format!r}")
         files = {name: scratch / (name + _SUFFIX_OF.get(bytes(row[name][:4]), "")) for name in row}
         for name, path in files.items():
+            if len(row[name]) > MAX_FILE_BYTES:
+                raise ShapeHDError(f"the {name} is past the limit of {MAX_FILE_BYTES:,} bytes")
             path.write_bytes(row[name])
+            if pixel_count(path) > MAX_PIXELS:
+                raise ShapeHDError(f"the {name} is past the limit of {MAX_PIXELS:,} pixels")
         options: Any = {"mask": files.get("mask"), "box": tuple(box) or None, "refine": refine}
         if "image" in files:
             shape = self.model.reconstruct(files["image"], **options)

@@ -14,10 +14,12 @@ from mlflow.exceptions import MlflowException
 
 from shapehd.errors import ShapeHDError
 from shapehd.flows.tracking.client import connected
+from shapehd.models.storage.catalogue import weights_folder
 from shapehd.workspace import Workspace
 
 NAME = "shapehd"
 ALIAS = "champion"
+CHAMPION = f"models:/{NAME}@{ALIAS}"
 
 _EARLIER = "earlier_champions"
 
@@ -33,14 +35,12 @@ def opened(workspace: Workspace) -> Iterator[MlflowClient]:
 
 @contextmanager
 def model_folder(source: str | Path, workspace: Workspace) -> Iterator[Path]:
-    """Yield the weights folder of a workspace, of a `models:/` address, or that is `source`.
+    """Yield the weights folder of a `models:/` address, a workspace, or a model's name or id.
 
     None of the code that is stored with a registered model is run.
     """
-    from shapehd.models.model import weights_folder
-
     if not str(source).startswith("models:/"):
-        yield weights_folder(Path(source))
+        yield weights_folder(source, workspace)
         return
     with tempfile.TemporaryDirectory() as scratch:
         with opened(workspace):
@@ -48,9 +48,13 @@ def model_folder(source: str | Path, workspace: Workspace) -> Iterator[Path]:
                 folder = Path(mlflow.artifacts.download_artifacts(str(source), dst_path=scratch))
                 flavor = mlflow.models.Model.load(folder).flavors["python_function"]
                 folder /= flavor["artifacts"]["weights"]["path"]
-            except (MlflowException, OSError, KeyError) as error:
+            except (MlflowException, OSError, KeyError, ImportError) as error:
                 raise ShapeHDError(f"cannot load {source}: {error}") from error
         yield folder
+
+
+def has_versions(client: MlflowClient) -> bool:
+    return bool(client.search_registered_models(f"name = '{NAME}'"))
 
 
 def champion_of(client: MlflowClient) -> str | None:
@@ -97,6 +101,6 @@ def _earlier(client: MlflowClient) -> list[str]:
 
 
 def _registered(client: MlflowClient) -> RegisteredModel:
-    if not client.search_registered_models(f"name = '{NAME}'"):
+    if not has_versions(client):
         raise ShapeHDError("no model is registered yet: run `shapehd evaluate`")
     return client.get_registered_model(NAME)

@@ -1,30 +1,22 @@
 """The MLflow store that a workspace uses: its own, or the one that the environment names."""
 
-import sqlite3
+import os
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import mlflow
 from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from shapehd.errors import ShapeHDError
-from shapehd.flows.orchestration.local_server import (
-    require_answer,
-    served_addresses,
-    without_password,
-)
+from shapehd.flows.orchestration.local_server import require_answer, served_addresses, without_password
+from shapehd.flows.tracking.database import EXPERIMENT, artifact_folder, prepare_database
 from shapehd.workspace import Workspace
 
-EXPERIMENT = "shapehd"
 
-_PLACES = {
-    "experiments": "artifact_location",
-    "runs": "artifact_uri",
-    "logged_models": "artifact_location",
-    "model_versions": "storage_location",
-}
-"""The columns in which MLflow keeps absolute paths."""
+class UnreachableError(ShapeHDError):
+    """The tracking server does not answer, and may come back."""
 
 
 def tracking_uri(workspace: Workspace) -> str:
@@ -43,9 +35,12 @@ def ui_address(workspace: Workspace) -> str | None:
 def open_store(uri: str) -> mlflow.MlflowClient:
     """Return a client of a store that answers, and whose files are where it says they are."""
     if uri.startswith(("http://", "https://")):
-        require_answer(f"{uri.rstrip('/')}/health", "the MLflow server in MLFLOW_TRACKING_URI", 10)
-    elif uri.startswith("sqlite:///"):
-        _follow_move(Path(uri.removeprefix("sqlite:///")).resolve())
+        try:
+            require_answer(f"{uri.rstrip('/')}/health", "the MLflow server in MLFLOW_TRACKING_URI", 10)
+        except ShapeHDError as error:
+            raise UnreachableError(error) from error
+    elif database := _sqlite_file(uri):
+        prepare_database(database)
     return mlflow.MlflowClient(uri)
 
 
@@ -64,7 +59,7 @@ def connected(workspace: Workspace) -> Iterator[mlflow.MlflowClient]:
             mlflow.set_tracking_uri(None)  # type: ignore[arg-type]
 
 
-def experiment_id(client: mlflow.MlflowClient, workspace: Workspace) -> str:
+def experiment_id(client: mlflow.MlflowClient) -> str:
     """Return the experiment's id. The first call makes it, and a new store's tables."""
     if experiment := client.get_experiment_by_name(EXPERIMENT):
         if experiment.lifecycle_stage != "active":
@@ -73,27 +68,33 @@ def experiment_id(client: mlflow.MlflowClient, workspace: Workspace) -> str:
                 f"`mlflow experiments restore -x {experiment.experiment_id}`"
             )
         return experiment.experiment_id
-    # A server has its own place for artifacts. A bare database would use the current folder.
-    is_server = client.tracking_uri.startswith(("http", "databricks"))
-    place = None if is_server else workspace.mlflow_artifacts.as_uri()
     # Without this tag, MLflow's UI opens on its pages for language models.
-    return client.create_experiment(
-        EXPERIMENT, place, {"mlflow.experimentKind": "custom_model_development"}
-    )
+    tags = {"mlflow.experimentKind": "custom_model_development"}
+    return client.create_experiment(EXPERIMENT, _artifact_location(client.tracking_uri), tags)
 
 
-def _follow_move(database: Path) -> None:
-    """If this is the store of a workspace that was moved or copied, point it at its own files."""
-    workspace = Workspace(database.parent)
-    if database != workspace.mlflow_db or not workspace.mlflow_artifacts.is_dir():
-        return
-    now = workspace.mlflow_artifacts.as_uri()
-    with closing(sqlite3.connect(database, timeout=60)) as tables, tables:
-        if not tables.execute("select 1 from sqlite_master where name = 'experiments'").fetchone():
-            return
-        query = "select artifact_location from experiments where name = ?"
-        (before,) = tables.execute(query, [EXPERIMENT]).fetchone() or [now]
-        if before == now or not before.startswith("file:"):
-            return
-        for table, column in _PLACES.items():
-            tables.execute(f"update {table} set {column} = replace({column}, ?, ?)", [before, now])
+def check_artifact_store(workspace: Workspace) -> None:
+    """Fail now, and not after training, if the store could not take a model."""
+    with suppress(UnreachableError), workspace.startup_lock(), connected(workspace) as client:
+        location = client.get_experiment(experiment_id(client)).artifact_location
+        try:
+            get_artifact_repository(location).list_artifacts("probe")
+        except Exception as error:  # Each kind of store has errors of its own.
+            raise ShapeHDError(
+                f"no model could be registered, since MLflow's artifact store "
+                f"{without_password(location)} cannot be used: {error}"
+            ) from error
+
+
+def _artifact_location(uri: str) -> str | None:
+    """Artifacts belong with their database, which several workspaces may share."""
+    if uri.startswith(("http", "databricks")):
+        return None  # A server has its own place for them.
+    if database := _sqlite_file(uri):
+        return artifact_folder(database).as_uri()
+    default = Path.home() / ".local/share/shapehd/mlartifacts"
+    return os.environ.get("MLFLOW_DEFAULT_ARTIFACT_ROOT") or default.as_uri()
+
+
+def _sqlite_file(uri: str) -> Path | None:
+    return Path(uri.removeprefix("sqlite:///")).resolve() if uri.startswith("sqlite:///") else None

@@ -44,23 +44,39 @@ class Outbox:
         with self._events.open("rb") as file:
             file.seek(note["bytes"])
             text = file.read().rpartition(b"\n")[0]
-        has_ended = False
         for kind, alike in groupby(json_lines(text), lambda event: event["kind"]):
-            events, has_ended = list(alike), has_ended or kind == "end"
+            events = list(alike)
             if kind == "start":
                 note["run"] = self._start(client, experiment, events[0])
-                continue
-            try:
-                self._send(client, note["run"], kind, events)
-            except MlflowException as error:
-                if error.error_code not in _NEVER_ACCEPTED:
-                    raise
-                say(f"MLflow refused some {kind}: {error}")
-        if has_ended:
+            elif kind == "file":
+                note["files"] = [*note.get("files", []), *(event["name"] for event in events)]
+            else:
+                note["ended"] = note.get("ended") or kind == "end"
+                try:
+                    self._send(client, note["run"], kind, events)
+                except MlflowException as error:
+                    if error.error_code not in _NEVER_ACCEPTED:
+                        raise
+                    say(f"MLflow refused some {kind}: {error}")
+        waiting = note.get("files", [])
+        note["files"] = [name for name in waiting if not self._upload(client, note, name)]
+        if note.get("ended") and not note["files"]:
             shutil.rmtree(self.folder, ignore_errors=True)
-        elif text:
+        elif text or waiting:
             write_json(self._note, note | {"bytes": note["bytes"] + len(text)})
         return note.get("run")
+
+    def _upload(self, client: MlflowClient, note: dict[str, Any], name: str) -> bool:
+        """Artifacts have a store of their own, whose failure must hold up nothing else."""
+        try:
+            if (self.files / name).exists():
+                client.log_artifact(note["run"], str(self.files / name))
+        except Exception as error:  # Each kind of store has errors of its own.
+            if not note.get("warned"):
+                say(f"{name} is kept in {self.files}, until MLflow's artifact store takes it: {error}")
+            note["warned"] = True
+            return False
+        return True
 
     def _start(self, client: MlflowClient, experiment: str, event: Event) -> str:
         def find(key: str) -> str | None:
@@ -91,9 +107,6 @@ class Outbox:
                     tag = entities.InputTag("mlflow.data.context", event["context"])
                     used = entities.DatasetInput(entities.Dataset(**event["dataset"]), [tag])
                     client.log_inputs(run, [used])
-            case "file":
-                for event in events:
-                    client.log_artifact(run, str(self.files / event["name"]))
             case "end":
                 client.set_terminated(run, events[0]["status"], events[0]["time"])
 

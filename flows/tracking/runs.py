@@ -7,11 +7,12 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
+from mlflow.exceptions import MlflowException
 from PIL import Image
 
 from shapehd.flows.orchestration import artifacts
@@ -34,7 +35,7 @@ class Run:
         self._workspace, self._uri = workspace, tracking_uri(workspace)
         self.key = f"{time.time_ns()}-{uuid.uuid4().hex[:8]}"
         self.box = Outbox(_outboxes(workspace) / self.key)
-        self._turn, self._is_late, self._parent = threading.Lock(), False, _current.get()
+        self._lock, self._is_late, self._parent = threading.Lock(), False, _current.get()
         self.id: str | None = None
         """MLflow's, once the run has arrived there."""
         self.experiment: str | None = None
@@ -65,12 +66,12 @@ class Run:
         """Send all that is waiting, if the store can be reached."""
         if self._parent and not self._parent.id:
             self._parent.deliver()
-        with self._turn:
+        with self._lock:
             if not self.box.folder.exists():
                 return
             try:
                 client = open_store(self._uri)
-                self.experiment = self.experiment or experiment_id(client, self._workspace)
+                self.experiment = self.experiment or experiment_id(client)
                 if not self.id:
                     deliver_late(self._workspace)
                 self.id, self._is_late = self.box.deliver(client, self.experiment), False
@@ -106,7 +107,7 @@ def tracked_run(
         tags = {"mlflow.user": getpass.getuser(), **artifacts.link_back()}
         run.box.add("start", name=name, parent=parent, tags=tags)
         run.log_params(params)
-        with workspace.turn():  # Two runs must not make a new store's tables at once.
+        with workspace.startup_lock():  # Two runs must not make a new store's tables at once.
             run.deliver()
         if run.id and (address := ui_address(workspace)):
             artifacts.link(f"{address}/#/experiments/{run.experiment}/runs/{run.id}", name)
@@ -129,7 +130,8 @@ def deliver_late(workspace: Workspace) -> None:
 
     def deliver(box: Outbox) -> None:
         client = open_store(tracking_uri(workspace))
-        box.deliver(client, experiment_id(client, workspace))
+        with suppress(MlflowException, OSError, LookupError):  # One run must not hold up the rest.
+            box.deliver(client, experiment_id(client))
 
     deliver_abandoned(_outboxes(workspace), deliver)
 

@@ -1,4 +1,4 @@
-"""Picking an object out of a depth map of a whole scene. Depth is 0 where there is no reading."""
+"""Segmenting an object in a depth map of a whole scene. Depth is 0 where there is no reading."""
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -7,14 +7,15 @@ from scipy import ndimage
 from shapehd.errors import ShapeHDError
 from shapehd.geometry.cameras import camera_points, intrinsics, pixel_directions
 from shapehd.images import border
+from shapehd.models.inference.inputs import object_region
 from shapehd.voxelize.surface import bounds
 
 Depth = Float[np.ndarray, "h w"]
 Mask = Bool[np.ndarray, "h w"]
 
-_ON_A_PLANE = 0.025
-_JUMP = 0.05
-"""Both are in widths of the object."""
+_PLANE_TOLERANCE = 0.025
+_DISCONTINUITY = 0.05
+"""These two are in widths of the object."""
 _EDGE = 0.015
 """How far a mask may be off, in widths of the object."""
 
@@ -26,11 +27,9 @@ def _is_scene(depth: Depth) -> bool:
     return bool(np.mean(border(inner) > 0) > 0.5 and np.mean(border(depth) > 0) > 0.2)
 
 
-def object_in(z_depth: Depth, mask: Mask | None, box: Mask | None, focal_px: float) -> Depth:
+def segment_object(z_depth: Depth, mask: Mask | None, box: Mask | None, focal_px: float) -> Depth:
     """Return the readings of the object alone."""
-    if mask is not None and box is not None:
-        mask = mask & box
-    if (region := box if mask is None else mask) is None:
+    if (region := object_region(mask, box)) is None:
         if _is_scene(z_depth):
             raise ShapeHDError("the depth map shows a whole scene: give a mask or a box")
     elif _is_scene(z_depth) and region.any():
@@ -43,14 +42,14 @@ def object_in(z_depth: Depth, mask: Mask | None, box: Mask | None, focal_px: flo
 
 
 def _within_mask(z_depth: Depth, mask: Mask, focal_px: float) -> Depth:
-    """Keep what a mask covers. Holes, and scenery in its edge, get the nearest reading."""
+    """Keep what a mask covers. Holes, and background in its edge, get the nearest reading."""
     side = max(extent.stop - extent.start for extent in bounds(mask))
     edge = max(round(_EDGE * side), 1)
     near = bounds(mask, margin=edge)
     depth, inside, kept = z_depth[near], mask[near], np.zeros_like(z_depth)
     if not (known := inside & (depth > 0)).any():
         return kept
-    jump = _JUMP * np.median(depth[known]) * side / focal_px
+    jump = _DISCONTINUITY * np.median(depth[known]) * side / focal_px
     core = known & ndimage.binary_erosion(inside, iterations=edge)
     if core.any() and not inside.all():
         continues = np.abs(depth - _nearest(depth, ~inside)) < jump / 2
@@ -60,7 +59,7 @@ def _within_mask(z_depth: Depth, mask: Mask, focal_px: float) -> Depth:
 
 
 def _within_box(z_depth: Depth, box: Mask, focal_px: float) -> Depth:
-    """Keep the thing in the middle of a box, without its floor, walls, or neighbours."""
+    """Keep the object in the middle of a box, without its floor, walls, or neighbours."""
     side = max(extent.stop - extent.start for extent in bounds(box))
     near = bounds(box, margin=side // 4)
     depth, inside, kept = z_depth[near].copy(), box[near], np.zeros_like(z_depth)
@@ -70,15 +69,15 @@ def _within_box(z_depth: Depth, box: Mask, focal_px: float) -> Depth:
     rows, columns = np.mgrid[near] - 0.5  # These rays pass through the pixels' corners.
     rays = pixel_directions(rows, columns, intrinsics(len(z_depth), z_depth.shape[1], focal_px))
     points = camera_points(depth, rays).astype(np.float32)
-    depth[_on_planes(points, inside, _ON_A_PLANE * width)] = 0
+    depth[_on_planes(points, inside, _PLANE_TOLERANCE * width)] = 0
 
-    # Pieces are told apart by leaving out the far side of every jump in depth.
+    # Components are separated by dropping the far side of every depth discontinuity.
     nearest = ndimage.minimum_filter(np.where(depth > 0, depth, np.inf), 3)
-    pieces, count = ndimage.label((depth > 0) & (depth - nearest < _JUMP * width))
+    components, count = ndimage.label((depth > 0) & (depth - nearest < _DISCONTINUITY * width))
     if not count:
         return kept
     sizes, boxed, central = (
-        np.bincount(pieces.ravel(), weights.ravel())[1:]
+        np.bincount(components.ravel(), weights.ravel())[1:]
         for weights in (
             np.ones_like(depth),
             inside,
@@ -86,15 +85,15 @@ def _within_box(z_depth: Depth, box: Mask, focal_px: float) -> Depth:
         )
     )
     main = (central * (boxed / sizes) ** 2).argmax()
-    middles = np.bincount(pieces.ravel(), depth.ravel())[1:] / sizes
+    middles = np.bincount(components.ravel(), depth.ravel())[1:] / sizes
     belongs = (boxed > 0.9 * sizes) & (np.abs(middles - middles[main]) < 0.6 * width)
     belongs &= sizes > 0.005 * sizes[main]
     belongs[main] = True
-    chosen = depth * np.r_[False, belongs][pieces]
+    chosen = depth * np.r_[False, belongs][components]
     # What was left out comes back where the object is in front of itself.
     kept[near] = (
         depth
-        * ((np.abs(ndimage.maximum_filter(chosen, 3) - depth) < _JUMP * width) | (chosen > 0))
+        * ((np.abs(ndimage.maximum_filter(chosen, 3) - depth) < _DISCONTINUITY * width) | (chosen > 0))
         * inside
     )
     return kept
@@ -107,8 +106,8 @@ def _on_planes(points: Float[np.ndarray, "h w 3"], inside: Mask, tolerance: floa
     found, least = np.zeros_like(inside), max(len(around) // 10, 30)
     while len(around) >= least:
         # The plane n . p = 1 has its normal n pointing away from the camera.
-        tries = np.linalg.pinv(around[random.integers(len(around), size=(300, 3))]).sum(axis=2)
-        near = np.abs(around @ tries.T - 1) < tolerance * np.linalg.norm(tries, axis=1)
+        hypotheses = np.linalg.pinv(around[random.integers(len(around), size=(300, 3))]).sum(axis=2)
+        near = np.abs(around @ hypotheses.T - 1) < tolerance * np.linalg.norm(hypotheses, axis=1)
         if (on := near[:, near.sum(axis=0).argmax()]).sum() < least:
             break
         normal = np.linalg.lstsq(around[on], np.ones(on.sum()))[0]

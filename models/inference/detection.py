@@ -1,4 +1,4 @@
-"""Finding the object in a photo, and sketching it."""
+"""Detecting the object in a photo, by its predicted silhouette, and estimating its sketch."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,74 +10,76 @@ from scipy import ndimage
 from torch import Tensor
 
 from shapehd.images import Picture
-from shapehd.models.device import best_device
-from shapehd.models.networks.shape import SketchNet
+from shapehd.models.networks.interfaces import SketchNetwork
 from shapehd.models.preprocess import Crop, image_input, mirrored
 from shapehd.voxelize.surface import bounds
 
-_CLEAR = 0.3
-"""A silhouette of this strength is part of the object."""
-_FAINT, _FIRM = 0.15, 0.4
-"""In a hard photo, one may be from the first, and is wholly from the second."""
+_THRESHOLD = 0.3
+"""A pixel with this silhouette probability is part of the object."""
+_LOW, _HIGH = 0.15, 0.4
+"""After test-time augmentation, the silhouette is stretched to run from 0 to 1 between these."""
 
 
-class Look(NamedTuple):
-    picture: Float[Tensor, "3 s s"]
+class Detection(NamedTuple):
+    image: Float[Tensor, "3 s s"]
     """The crop around the object."""
     sketch: Float[Tensor, "5 s s"] | None
-    certainty: float
-    """The share of what may be the object that surely is. On scenery, little is sure."""
+    confidence: float
+    """Of the pixels with a silhouette above 0.1, the fraction above 0.9. It is low on scenery."""
 
 
-def look(
-    network: SketchNet | None,
+def detect(
+    network: SketchNetwork | None,
     rgb: Picture,
     region: Bool[np.ndarray, "h w"] | None,
     size: int,
-    usual: float,
-) -> Look:
-    """Sketch the object in `region`, or else seek it first. With no network, only crop.
+    typical_confidence: float,
+    device: torch.device,
+) -> Detection:
+    """Sketch the object in `region`, or else find it first. With no network, only crop.
 
-    A photo whose certainty is less than is `usual` for renders gets more looks, unless its
-    region is no mere box: then the outline is known.
+    Below the `typical_confidence` of renders, test-time augmentation is used, unless the region is
+    a mask and not just a box.
     """
     frame = Crop.whole(*rgb.shape[:2]) if region is None else Crop.around(region)
-    framed = image_input(rgb, frame, size).to(best_device())
+    framed = image_input(rgb, frame, size).to(device)
     if network is None:
-        return Look(framed, None, 1)
+        return Detection(framed, None, 1)
 
-    def sketched(glance: Callable[[Tensor], Tensor], least: float) -> tuple[Tensor, Tensor]:
-        picture = framed
+    def crop_and_sketch(predict: Callable[[Tensor], Tensor], least: float) -> tuple[Tensor, Tensor]:
+        image = framed
         if region is None:
-            crop = Crop.around(main_object(glance(framed)[4], least)).within(frame, size)
-            picture = image_input(rgb, crop, size).to(framed)
-        return picture, glance(picture)
+            crop = Crop.around(main_components(predict(framed)[4], least)).within(frame, size)
+            image = image_input(rgb, crop, size).to(framed)
+        return image, predict(image)
 
-    picture, sketch = sketched(lambda picture: network.sketch(picture[None])[0], _CLEAR)
-    certainty = float((sketch[4] > 0.9).sum()) / max(float((sketch[4] > 0.1).sum()), 1)
-    if certainty < usual and (region is None or region[bounds(region)].all()):
-        picture, sketch = sketched(lambda picture: _four_ways(network, picture), _FAINT)
-        sketch = _firm(sketch)
-    return Look(picture, sketch, certainty)
-
-
-def main_object(silhouette: Float[Tensor, "s s"], least: float) -> Bool[np.ndarray, "s s"]:
-    """Return a predicted silhouette without the specks that the background leaves in it."""
-    shares = silhouette.cpu().numpy()
-    pieces, count = ndimage.label(shares > least, np.ones((3, 3)))
-    weights = ndimage.sum_labels(shares, pieces, np.arange(1, count + 1))
-    return np.r_[False, weights > 0.2 * weights.max(initial=0)][pieces]
+    image, sketch = crop_and_sketch(lambda image: network.sketch(image[None])[0], _THRESHOLD)
+    confidence = float((sketch[4] > 0.9).sum()) / max(float((sketch[4] > 0.1).sum()), 1)
+    if confidence < typical_confidence and (region is None or region[bounds(region)].all()):
+        image, sketch = crop_and_sketch(lambda image: _augmented_sketch(network, image), _LOW)
+        sketch = _thresholded(sketch)
+    return Detection(image, sketch, confidence)
 
 
-def _four_ways(network: SketchNet, picture: Float[Tensor, "3 s s"]) -> Float[Tensor, "5 s s"]:
-    """Return the mean sketch of the picture in colour and in grey, as it is and mirrored."""
-    pair = torch.stack([picture, picture.mean(dim=0).expand_as(picture)])
+def main_components(silhouette: Float[Tensor, "s s"], least: float) -> Bool[np.ndarray, "s s"]:
+    """Threshold a predicted silhouette, and drop its small connected components."""
+    probabilities = silhouette.cpu().numpy()
+    labels, count = ndimage.label(probabilities > least, np.ones((3, 3)))
+    masses = ndimage.sum_labels(probabilities, labels, np.arange(1, count + 1))
+    return np.r_[False, masses > 0.2 * masses.max(initial=0)][labels]
+
+
+def _augmented_sketch(
+    network: SketchNetwork, image: Float[Tensor, "3 s s"]
+) -> Float[Tensor, "5 s s"]:
+    """Return the mean sketch of the image in colour and in grey, as it is and flipped."""
+    pair = torch.stack([image, image.mean(dim=0).expand_as(image)])
     plain, flipped = network.sketch(torch.cat([pair, pair.flip(3)])).chunk(2)
     return (plain + torch.from_numpy(mirrored(flipped.cpu().numpy())).to(plain)).mean(dim=0) / 2
 
 
-def _firm(sketch: Float[Tensor, "5 s s"]) -> Float[Tensor, "5 s s"]:
-    """Make up the silhouette's mind. The shape network takes a faint part for a thin one."""
-    silhouette = ((sketch[4] - _FAINT) / (_FIRM - _FAINT)).clamp(0, 1)
-    silhouette *= torch.from_numpy(main_object(sketch[4], _FAINT)).to(sketch)
-    return sketch * (silhouette / sketch[4].clamp(min=_FAINT))
+def _thresholded(sketch: Float[Tensor, "5 s s"]) -> Float[Tensor, "5 s s"]:
+    """Sharpen the silhouette, because the shape network takes a faint part for a thin one."""
+    silhouette = ((sketch[4] - _LOW) / (_HIGH - _LOW)).clamp(0, 1)
+    silhouette *= torch.from_numpy(main_components(sketch[4], _LOW)).to(sketch)
+    return sketch * (silhouette / sketch[4].clamp(min=_LOW))

@@ -1,6 +1,8 @@
 """Reading the photos, masks and depth maps that users bring, as files or as arrays."""
 
+import math
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +10,7 @@ from jaxtyping import Bool, Float
 from PIL import Image, ImageOps
 
 from shapehd.errors import ShapeHDError
-from shapehd.images import Picture, border, open_image, to_rgb
+from shapehd.images import Picture, border, open_image, read_header, to_rgb
 
 MAX_SIDE = 16384
 
@@ -21,7 +23,9 @@ def read_photo(photo: Input) -> tuple[Picture, Bool[np.ndarray, "h w"] | None]:
     """Return a photo's colours and, if it is a cut-out, where it is opaque."""
     image = _as_image(photo)
     _check_size(image.size)
-    return np.asarray(image if image.mode == "RGB" else to_rgb(image)), _opaque(image)
+    if (opaque := _opaque(image)) is not None and not opaque.any():
+        raise ShapeHDError("no object was found: the image is transparent all over")
+    return np.asarray(image if image.mode == "RGB" else to_rgb(image)), opaque
 
 
 def read_mask(mask: Input, like: np.ndarray) -> Bool[np.ndarray, "h w"]:
@@ -45,6 +49,17 @@ def read_mask(mask: Input, like: np.ndarray) -> Bool[np.ndarray, "h w"]:
 def whitened(rgb: Picture, region: Bool[np.ndarray, "h w"]) -> Picture:
     """Return a photo in which all outside `region` is white."""
     return np.where(region[..., None], rgb, np.uint8(255))
+
+
+def object_region(
+    mask: Bool[np.ndarray, "h w"] | None, box: Bool[np.ndarray, "h w"] | None
+) -> Bool[np.ndarray, "h w"] | None:
+    """Return the pixels that a mask and a box both allow, of which there must be some."""
+    if mask is None or box is None:
+        return box if mask is None else mask
+    if not (region := mask & box).any():
+        raise ShapeHDError("the mask lies outside the box")
+    return region
 
 
 def read_box(box: Box, like: np.ndarray) -> Bool[np.ndarray, "h w"]:
@@ -85,6 +100,19 @@ def read_depth(depth: Input) -> Float[np.ndarray, "h w"]:
     return readings
 
 
+def pixel_count(path: Path) -> int:
+    """Return the size of an image or a depth map from its header, or 0 if that is unreadable."""
+    with suppress(OSError, ValueError, EOFError, RuntimeError):
+        match path.suffix.lower():
+            case ".npy":
+                return math.prod(np.load(path, allow_pickle=False, mmap_mode="r").shape)
+            case ".exr":
+                return math.prod(_exr_size(path))
+        with path.open("rb") as file:
+            return math.prod(read_header(file).size)
+    return 0
+
+
 def _depth_file(path: Path) -> np.ndarray:
     try:
         match path.suffix.lower():
@@ -97,15 +125,21 @@ def _depth_file(path: Path) -> np.ndarray:
     return np.asarray(open_image(path))
 
 
-def _exr_depth(path: Path) -> np.ndarray:
-    """Return the channel that is named as depth, or else all that there is."""
+def _exr_size(path: Path) -> tuple[int, ...]:
     import OpenEXR
 
     with path.open("rb") as file:
         if file.read(4) != b"v/1\x01":  # The library would print its own complaint.
             raise ValueError("it is no EXR file")
     low, high = OpenEXR.File(str(path), header_only=True).header()["dataWindow"]
-    _check_size(tuple(high - low + 1))
+    return tuple((high - low + 1).tolist())
+
+
+def _exr_depth(path: Path) -> np.ndarray:
+    """Return the channel that is named as depth, or else all that there is."""
+    import OpenEXR
+
+    _check_size(_exr_size(path))
     channels = OpenEXR.File(str(path)).channels()
     named = [name for name in channels if re.search(r"^z$|depth", name, re.IGNORECASE)]
     if len(names := named or list(channels)) > 1:

@@ -1,6 +1,6 @@
-"""What a placed sketch says about the cells of a grid.
+"""Unprojecting a posed sketch into 3D feature volumes.
 
-A folded volume covers the half with x > 0. It tells of each cell and of that cell's mirror image.
+A folded volume covers the half with x > 0, and describes each cell and its mirror image.
 """
 
 import torch
@@ -8,31 +8,31 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 from torch.nn import functional
 
-from shapehd.models.device import precision
-from shapehd.models.lifting.similarity import Pixels, Placement, centres
-from shapehd.models.preprocess import RELIEF_GAIN
+from shapehd.models.device import compute_dtype
+from shapehd.models.lifting.similarity import PointMap, Similarity, centres
+from shapehd.models.preprocess import DEPTH_GAIN
 
 CHANNELS = 16
 
 _FREE_SIDE = 16
 _FREE_MARGIN = 0.2
-"""In widths of the crop, before the surface. Beside it the margin is half as wide."""
+"""The margin in front of the surface, in crop widths. Beside it the margin is half as wide."""
 
 
 @torch.no_grad()
-def evidence(
-    sketch: Float[Tensor, "b 5 s s"], placement: Placement, side: int
+def geometry_volume(
+    sketch: Float[Tensor, "b 5 s s"], to_world: Similarity, side: int
 ) -> Float[Tensor, "b channels side/2 side side"]:
     """Return a folded volume with eight channels for each cell, and eight for its mirror image.
 
-    They say whether surface is seen there, how far along its normal, and that normal; whether the
-    cell is within the outline; and whether it is just behind the surface, and far behind it.
+    They hold the density of visible points, their offset along the normal, and that normal; the
+    silhouette; and the projective signed distance to the surface, truncated at one cell and at six.
     """
     count, size = len(sketch), sketch.shape[-1] // 2
-    placed = placement(Pixels.of_sketch(sketch, 2))
-    kept, cells, is_mirrored = _folded_cells(placed, side)
-    weights, normals = placed.weights[kept], placed.normals[kept]
-    within = ((placed.points[kept] + 0.5) * side).frac() - 0.5
+    world = to_world(PointMap.from_sketch(sketch, 2))
+    kept, cells, is_mirrored = _folded_cells(world, side)
+    weights, normals = world.weights[kept], world.normals[kept]
+    within = ((world.points[kept] + 0.5) * side).frac() - 0.5
     offsets = 3 * (normals * within).sum(dim=1, keepdim=True)
     normals[:, 0] *= 1 - 2 * is_mirrored
     rows, which = (2 * cells + is_mirrored).unique(return_inverse=True)
@@ -40,18 +40,18 @@ def evidence(
     sums = values.new_zeros(len(rows), 5).index_add_(0, which, values)
     means = 3 * sums / sums[:, :1].clamp(min=(size / side) ** 2 / 4)
 
-    volume = sketch.new_zeros(count, side // 2, side, side, 2, 8, dtype=precision(sketch.device))
+    volume = sketch.new_zeros(count, side // 2, side, side, 2, 8, dtype=compute_dtype(sketch.device))
     volume.view(-1, 8)[rows, :5] = means.to(volume)
-    volume[..., 5:] = _behind(sketch, placement, side).view(*volume.shape[:-1], 3)
+    volume[..., 5:] = _visibility(sketch, to_world, side).view(*volume.shape[:-1], 3)
     return volume.flatten(4).movedim(4, 1)
 
 
-def scattered(
-    placed: Pixels, values: Float[Tensor, "b n c"], side: int
+def splat(
+    world: PointMap, values: Float[Tensor, "b n c"], side: int
 ) -> Float[Tensor, "b c side/2 side side"]:
     """Return a folded volume with the mean of the pixels' `values` in each cell."""
-    kept, cells, _ = _folded_cells(placed, side)
-    weights, count = placed.weights[kept], len(values) * side**3 // 2
+    kept, cells, _ = _folded_cells(world, side)
+    weights, count = world.weights[kept], len(values) * side**3 // 2
     totals = weights.new_zeros(count, 1).index_add_(0, cells, weights)
     shares = values[kept] * (weights / totals[cells].clamp(min=1))
     volume = shares.new_zeros(count, values.shape[2]).index_add_(0, cells, shares)
@@ -59,40 +59,40 @@ def scattered(
 
 
 @torch.no_grad()
-def free_space(sketch: Float[Tensor, "b 5 s s"], placement: Placement) -> Bool[Tensor, "b x y z"]:
+def free_space(sketch: Float[Tensor, "b 5 s s"], to_world: Similarity) -> Bool[Tensor, "b x y z"]:
     """Return the cells of a coarse grid that the camera sees through, by a wide margin.
 
     Past an edge of the crop that the object comes near, it is taken to go on.
     """
-    relief, silhouette = sketch[:, :1], sketch[:, 4:]
-    nearness = torch.where(silhouette > 0.15, -relief / RELIEF_GAIN / silhouette, -torch.inf)
-    nearness = functional.max_pool2d(functional.adaptive_max_pool2d(nearness, 32), 7, 1, 3)
+    normalised_depth, silhouette = sketch[:, :1], sketch[:, 4:]
+    negated_depth = torch.where(silhouette > 0.15, -normalised_depth / DEPTH_GAIN / silhouette, -torch.inf)
+    negated_depth = functional.max_pool2d(functional.adaptive_max_pool2d(negated_depth, 32), 7, 1, 3)
     across = centres(_FREE_SIDE, sketch)
-    in_crop, depth = placement.seen_at(torch.cartesian_prod(across, across, across))
-    nearest = -functional.grid_sample(nearness, in_crop, "nearest", "border", False)[:, 0, 0]
-    return (depth < nearest - _FREE_MARGIN).view(-1, *[_FREE_SIDE] * 3)
+    in_crop, z_offset = to_world.project(torch.cartesian_prod(across, across, across))
+    nearest = -functional.grid_sample(negated_depth, in_crop, "nearest", "border", False)[:, 0, 0]
+    return (z_offset < nearest - _FREE_MARGIN).view(-1, *[_FREE_SIDE] * 3)
 
 
-def _behind(
-    sketch: Float[Tensor, "b 5 s s"], placement: Placement, side: int
+def _visibility(
+    sketch: Float[Tensor, "b 5 s s"], to_world: Similarity, side: int
 ) -> Float[Tensor, "b cells 3"]:
     across = centres(side, sketch)
     half = torch.cartesian_prod(across[side // 2 :], across, across)
-    in_crop, depth = placement.seen_at(torch.hstack([half, -half[:, :1], half[:, 1:]]).view(-1, 3))
+    in_crop, z_offset = to_world.project(torch.hstack([half, -half[:, :1], half[:, 1:]]).view(-1, 3))
     maps = functional.avg_pool2d(sketch[:, ::4], 2)
     samples = functional.grid_sample(maps, in_crop, align_corners=False)
-    relief, silhouette = samples[:, :, 0].unbind(dim=1)
-    cells = (silhouette * depth - relief / RELIEF_GAIN) * side
+    normalised_depth, silhouette = samples[:, :, 0].unbind(dim=1)
+    cells = (silhouette * z_offset - normalised_depth / DEPTH_GAIN) * side
     near, far = ((cells / reach).clamp(-silhouette, silhouette) for reach in (1, 6))
     return torch.stack([silhouette, near, far], dim=2)
 
 
 def _folded_cells(
-    placed: Pixels, side: int
+    world: PointMap, side: int
 ) -> tuple[tuple[Tensor, ...], Int[Tensor, "kept"], Bool[Tensor, "kept"]]:
-    """Return the pixels that lie in the grid, their cells in the batch, and which have x < 0."""
-    cells, half = (placed.points + 0.5) * side, side // 2
-    is_inside = (placed.weights[..., 0] > 0) & ((cells > 0) & (cells < side)).all(dim=2)
+    """Return the pixels that lie in the grid, their cells in the batch, and whether x < 0."""
+    cells, half = (world.points + 0.5) * side, side // 2
+    is_inside = (world.weights[..., 0] > 0) & ((cells > 0) & (cells < side)).all(dim=2)
     kept = is_inside.nonzero(as_tuple=True)
     x, y, z = cells[kept].long().unbind(dim=1)
     outward = torch.maximum(x - half, half - 1 - x)

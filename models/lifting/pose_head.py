@@ -1,8 +1,8 @@
-"""The network that finds where in the world a sketch's surface lies.
+"""Estimating the similarity that takes a sketch from the camera's frame to the world's.
 
-Each pixel guesses its own place and normal in the world frame, and says how sure it is. Every
-upright camera is scored by how well it turns what is seen into those guesses, and by how square it
-makes the faces. The box around the turned surface then settles the scale and the shift.
+Each pixel regresses its object coordinates (NOCS) and its world normal, with a log-confidence.
+Every upright rotation is scored by how well it maps the sketch onto those predictions, and by its
+Manhattan-world alignment. The box around the rotated surface then refines scale and translation.
 """
 
 from typing import NamedTuple
@@ -14,160 +14,170 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from shapehd.models.device import mixed_precision
-from shapehd.models.lifting.manhattan import SQUARENESS, squareness, upright_cameras
-from shapehd.models.lifting.similarity import Pixels, Placement, Truth
-from shapehd.models.networks.layers import Normed
+from shapehd.models.lifting.manhattan import (
+    MANHATTAN_FEATURES,
+    manhattan_alignment,
+    upright_rotations,
+)
+from shapehd.models.lifting.similarity import PointMap, PoseTargets, Similarity
+from shapehd.models.networks.layers import ConvNorm
 
-WIDTH = 48
-"""Features of a pixel."""
+PIXEL_FEATURES = 48
 
-_PLACE_GAIN = 4.0
-"""Brings places to about the size of normals."""
-_TAIL = 4.0
-"""The misfit past which a camera's score falls only by its logarithm."""
-_NEAR = (1 + 2 * np.cos(np.radians([3, 10]))).tolist()
-"""The traces of turns by those many degrees."""
-_STRAYS = 2
-"""Pixels that may lie beyond each side of the box."""
-_MEASURES = 16
-
-
-class Placed(NamedTuple):
-    placement: Placement
-    chances: Float[Tensor, "b 2"]
-    """That the rotation is within three degrees, and within ten."""
-    squareness: Float[Tensor, "b squareness"]
-    features: Float[Tensor, "b n width"]
-    figures: dict[str, Tensor]
-    """In training, `placing` is a loss."""
+_COORDINATE_GAIN = 4.0
+"""Brings object coordinates to about the size of normals."""
+_ROBUST_SCALE = 4.0
+"""Past this residual, a rotation's score falls only by its logarithm."""
+_NEARBY_TRACES = (1 + 2 * np.cos(np.radians([3, 10]))).tolist()
+"""The traces of rotations by those many degrees."""
+_OUTLIERS = 2
+"""The points that may lie beyond each side of the bounding box."""
+_BOX_FEATURES = 16
 
 
-class Guesses(NamedTuple):
-    features: Float[Tensor, "b n width"]
-    world: Float[Tensor, "b n 6"]
-    """Each pixel's place and normal."""
-    sureness: Float[Tensor, "b n 2"]
-    """Of those two, as logarithms."""
-    hunch: Float[Tensor, "b 9"]
-    """Of the rotation, from the whole sketch."""
-    trust: Float[Tensor, "b 1 6+squareness"]
-    """In each axis of the seen points and normals, and in each kind of squareness."""
-
-    def pixels(self, seen: Pixels, kind: int = 0) -> Pixels:
-        """Return the guesses, weighted by the sureness of the places (0) or the normals (1)."""
-        weights = seen.weights * (2 * self.sureness[..., kind, None]).exp()
-        return Pixels(self.world[..., :3] / _PLACE_GAIN, self.world[..., 3:], weights)
+class PoseEstimate(NamedTuple):
+    to_world: Similarity
+    confidence: Float[Tensor, "b 2"]
+    """The probabilities that the rotation is within three degrees, and within ten."""
+    manhattan: Float[Tensor, "b manhattan"]
+    """The Manhattan-world alignment of the chosen rotation."""
+    pixel_features: Float[Tensor, "b n features"]
+    loss: Tensor | float = 0
+    metrics: dict[str, Tensor] = {}  # noqa: RUF012
 
 
-class Placer(nn.Module):
-    """From an encoder's features to a placement."""
+class NocsPrediction(NamedTuple):
+    pixel_features: Float[Tensor, "b n features"]
+    nocs: Float[Tensor, "b n 6"]
+    """Each pixel's object coordinates, times the gain, and its normal in the world frame."""
+    log_confidence: Float[Tensor, "b n 2"]
+    """The negative log-scales of Laplace distributions around those two."""
+    rotation_prior: Float[Tensor, "b 9"]
+    """The parameters of a matrix Fisher distribution, from the global features."""
+    weights: Float[Tensor, "b 1 6+manhattan"]
+    """Of each camera axis of the points and of the normals, and of each Manhattan feature."""
+
+    def point_map(self, seen: PointMap, weight_by: int = 0) -> PointMap:
+        """Return the predictions, weighted by the confidence of the points (0) or normals (1)."""
+        weights = seen.weights * (2 * self.log_confidence[..., weight_by, None]).exp()
+        return PointMap(self.nocs[..., :3] / _COORDINATE_GAIN, self.nocs[..., 3:], weights)
+
+
+class PoseHead(nn.Module):
+    """A feature pyramid network for NOCS regression, and the pose solver that follows it."""
 
     def __init__(self, widths: list[int]) -> None:
         super().__init__()
-        self.whole = nn.Linear(widths[-1], WIDTH + 9 + 6 + SQUARENESS)
-        self.sides = nn.ModuleList(nn.Conv2d(width, WIDTH, 1) for width in widths[:0:-1])
-        self.blends = nn.ModuleList(
-            Normed(nn.Conv2d(WIDTH, WIDTH, size, 1, size // 2, bias=False)) for size in (3, 3, 3, 1)
+        width = PIXEL_FEATURES
+        self.global_head = nn.Linear(widths[-1], width + 9 + 6 + MANHATTAN_FEATURES)
+        self.laterals = nn.ModuleList(nn.Conv2d(inputs, width, 1) for inputs in widths[:0:-1])
+        self.convs = nn.ModuleList(
+            ConvNorm(nn.Conv2d(width, width, size, 1, size // 2, bias=False))
+            for size in (3, 3, 3, 1)
         )
-        self.own = nn.Conv2d(6, WIDTH, 1)
-        self.last = nn.Sequential(nn.Conv2d(WIDTH, WIDTH, 1), nn.ReLU(), nn.Conv2d(WIDTH, 8, 1))
-        self.context = nn.Linear(widths[-1], WIDTH)
-        self.sizer = nn.Sequential(
-            nn.Linear(_MEASURES + WIDTH, 128),
+        self.point_embedding = nn.Conv2d(6, width, 1)
+        self.nocs_head = nn.Sequential(
+            nn.Conv2d(width, width, 1), nn.ReLU(), nn.Conv2d(width, 8, 1)
+        )
+        self.context = nn.Linear(widths[-1], width)
+        self.scale_head = nn.Sequential(
+            nn.Linear(_BOX_FEATURES + width, 128),
             nn.GELU(),
             nn.Linear(128, 128),
             nn.GELU(),
             nn.Linear(128, 4),
         )
 
-    def forward(self, sketch: Tensor, levels: list[Tensor], truth: Truth | None) -> Placed:
-        seen, fine = Pixels.of_sketch(sketch), Pixels.of_sketch(sketch, 2)
-        guesses, cameras = self.guess(levels, seen), upright_cameras(sketch.device)
-        square = squareness(fine.normals, fine.weights)
-        scores = camera_scores(seen, guesses, square)
+    def forward(
+        self, sketch: Tensor, pyramid: list[Tensor], targets: PoseTargets | None
+    ) -> PoseEstimate:
+        """With `targets`, add the loss, and return the true scale and translation instead."""
+        seen, dense = PointMap.from_sketch(sketch), PointMap.from_sketch(sketch, 2)
+        predicted, rotations = self.regress(pyramid, seen), upright_rotations(sketch.device)
+        manhattan = manhattan_alignment(dense.normals, dense.weights)
+        logits = rotation_logits(seen, predicted, manhattan)
         with torch.no_grad():
-            best = scores.nan_to_num().argmax(dim=1)
-            traces, odds = cameras[best] @ cameras.T, scores.softmax(dim=1)
-            chances = torch.stack([(odds * (traces > near)).sum(dim=1) for near in _NEAR], dim=1)
-            rough = Placement.fitted(cameras[best].view(-1, 3, 3), seen, guesses.pixels(seen))
-        found = self._resized(rough, fine, chances, levels[-1])
-        evidence = chances, square[torch.arange(len(best)), :, best], guesses.features
-        if truth is None:
-            return Placed(found, *evidence, {})
+            best = logits.nan_to_num().argmax(dim=1)
+            traces, posterior = rotations[best] @ rotations.T, logits.softmax(dim=1)
+            nearby = [(posterior * (traces > least)).sum(dim=1) for least in _NEARBY_TRACES]
+            confidence = torch.stack(nearby, dim=1)
+            rough = Similarity.fit(rotations[best].view(-1, 3, 3), seen, predicted.point_map(seen))
+        to_world = self._refine_scale(rough, dense, confidence, pyramid[-1])
+        extras = confidence, manhattan[torch.arange(len(best)), :, best], predicted.pixel_features
+        if targets is None:
+            return PoseEstimate(to_world, *extras)
 
-        true = Pixels(*truth.pixels.split([3, 3, 1], dim=2))
+        true = PointMap(*targets.nocs.split([3, 3, 1], dim=2))
         true = true._replace(weights=true.weights * seen.weights)
-        wanted = torch.cat([_PLACE_GAIN * true.points, true.normals], dim=2)
-        errors = (guesses.world - wanted).abs().unflatten(2, (2, 3)).mean(dim=3)
-        laplace = true.mean(errors * guesses.sureness.exp() - guesses.sureness).mean()
-        traces = truth.rotation.flatten(1) @ cameras.T
-        choice = functional.cross_entropy(scores, traces.argmax(dim=1))
-        taught = Placement.fitted(found.rotation, seen, true)
-        drift = found(seen).points - taught(seen).points
-        sizing = true.mean(drift.abs()).mean()
-        # The decoder must put up with errors that spoil a shape: of the rotation, and of the plane
-        # of symmetry. One that is a little too large or too high is as good, and needs no blur.
-        sideways = true.mean(drift.detach()).clamp(-0.03, 0.03) * drift.new_tensor([1, 0, 0])
+        true_nocs = torch.cat([_COORDINATE_GAIN * true.points, true.normals], dim=2)
+        errors = (predicted.nocs - true_nocs).abs().unflatten(2, (2, 3)).mean(dim=3)
+        log_confidence = predicted.log_confidence
+        nocs_loss = true.mean(errors * log_confidence.exp() - log_confidence).mean()
+        traces = targets.rotation.flatten(1) @ rotations.T
+        rotation_loss = functional.cross_entropy(logits, traces.argmax(dim=1))
+        teacher = Similarity.fit(to_world.rotation, seen, true)
+        offsets = to_world(seen).points - teacher(seen).points
+        scale_loss = true.mean(offsets.abs()).mean()
+        # The decoder must learn to bear the errors that spoil a shape: those of the rotation, and
+        # of the plane of symmetry. Other errors of scale and translation would only blur it.
+        sideways = true.mean(offsets.detach()).clamp(-0.03, 0.03) * offsets.new_tensor([1, 0, 0])
+        teacher = teacher._replace(translation=teacher.translation + sideways)
+        loss = nocs_loss + 0.2 * rotation_loss + 20 * scale_loss
         cosines = (traces.gather(1, best[:, None]) - 1) / 2
-        figures = {
-            "placing": laplace + 0.2 * choice + 20 * sizing,
-            "degrees": cosines.clamp(-1, 1).acos().rad2deg().median(),
-            "drift": sizing,
-        }
-        return Placed(taught._replace(shift=taught.shift + sideways), *evidence, figures)
+        degrees = cosines.clamp(-1, 1).acos().rad2deg().median()
+        metrics = {"placing": loss, "degrees": degrees, "drift": scale_loss}
+        return PoseEstimate(teacher, *extras, loss, metrics)
 
-    def guess(self, levels: list[Tensor], seen: Pixels) -> Guesses:
+    def regress(self, pyramid: list[Tensor], seen: PointMap) -> NocsPrediction:
         with mixed_precision(seen.points):
-            parts = self.whole(levels[-1].mean(dim=(2, 3)))
-            whole, hunch, trust = parts.split([WIDTH, 9, 6 + SQUARENESS], dim=1)
-            features = whole[..., None, None]
-            for level, side, blend in zip(levels[:0:-1], self.sides, self.blends, strict=True):
-                features = functional.interpolate(features, level.shape[2:]) + side(level)
-                features = blend(features).relu_()
-            own = torch.cat([_PLACE_GAIN * seen.points, seen.normals], dim=2).mT
-            features = features + self.own(own.unflatten(2, features.shape[2:]))
-            world, sureness = self.last(features).flatten(2).mT.float().split([6, 2], dim=2)
-        trust = (3 * (trust[:, None].float() / 6).tanh()).exp()
-        return Guesses(features.flatten(2).mT, world, sureness.clamp(max=4), hunch.float(), trust)
+            parts = self.global_head(pyramid[-1].mean(dim=(2, 3)))
+            features, prior, weights = parts.split([PIXEL_FEATURES, 9, 6 + MANHATTAN_FEATURES], 1)
+            features = features[..., None, None]
+            for level, lateral, conv in zip(pyramid[:0:-1], self.laterals, self.convs, strict=True):
+                features = functional.interpolate(features, level.shape[2:]) + lateral(level)
+                features = conv(features).relu_()
+            geometry = torch.cat([_COORDINATE_GAIN * seen.points, seen.normals], dim=2).mT
+            features = features + self.point_embedding(geometry.unflatten(2, features.shape[2:]))
+            nocs, log_confidence = self.nocs_head(features).flatten(2).mT.float().split([6, 2], 2)
+        weights = (3 * (weights[:, None].float() / 6).tanh()).exp()
+        return NocsPrediction(
+            features.flatten(2).mT, nocs, log_confidence.clamp(max=4), prior.float(), weights
+        )
 
-    def _resized(self, rough: Placement, seen: Pixels, chances: Tensor, top: Tensor) -> Placement:
-        """Correct the scale and the shift: a whole shape's box is centred, with a diagonal of 1."""
+    def _refine_scale(
+        self, rough: Similarity, seen: PointMap, confidence: Tensor, top: Tensor
+    ) -> Similarity:
+        """Correct scale and translation, since a whole shape's box is centred, with diagonal 1."""
         with mixed_precision(top):
             context = self.context(top.mean(dim=(2, 3))).float()
-        placed = rough(seen)
-        middle = placed.mean(placed.points)
-        points = torch.where(seen.weights > 0.5, placed.points, middle)
-        reach = torch.cat([points, -points], dim=2).topk(_STRAYS + 1, dim=1).values[:, -1]
-        high, low = reach[:, :3], -reach[:, 3:]
+        world = rough(seen)
+        centroid = world.mean(world.points)
+        points = torch.where(seen.weights > 0.5, world.points, centroid)
+        extremes = torch.cat([points, -points], dim=2).topk(_OUTLIERS + 1, dim=1).values[:, -1]
+        high, low = extremes[:, :3], -extremes[:, 3:]
         diagonal = (high - low).norm(dim=1, keepdim=True)
-        measures = (
-            10 * (high + low),
-            5 * (high - low) - 2.5,
-            10 * (diagonal - 0.9),
-            10 * middle[:, 0],
-        )
-        pose = rough.rotation[..., 2], chances, 5 * (rough.scale[:, 0] - 0.9), context
+        box = 10 * (high + low), 5 * (high - low) - 2.5, 10 * (diagonal - 0.9), 10 * centroid[:, 0]
+        pose = rough.rotation[..., 2], confidence, 5 * (rough.scale[:, 0] - 0.9), context
         with mixed_precision(top):
-            change = self.sizer(torch.cat([*measures, *pose], dim=1)).float()
-        growth, move = (0.4 * (change[:, None] / 8).tanh()).split([1, 3], dim=2)
-        return Placement(
-            rough.rotation, growth.exp() * rough.scale, growth.exp() * rough.shift + move
-        )
+            change = self.scale_head(torch.cat([*box, *pose], dim=1)).float()
+        log_scale, shift = (0.4 * (change[:, None] / 8).tanh()).split([1, 3], dim=2)
+        scale, translation = log_scale.exp() * rough.scale, log_scale.exp() * rough.translation
+        return Similarity(rough.rotation, scale, translation + shift)
 
 
-def camera_scores(
-    seen: Pixels, guesses: Guesses, square: Float[Tensor, "b squareness cameras"]
-) -> Float[Tensor, "b cameras"]:
-    """Return the logits of the upright cameras."""
-    places, normals = guesses.pixels(seen, 0), guesses.pixels(seen, 1)
-    here, there = (points - places.mean(points) for points in (seen.points, places.points))
-    by_places = _PLACE_GAIN**2 * (places.weights * there).mT @ here
-    by_normals = (normals.weights * normals.normals).mT @ seen.normals
-    in_places, in_normals, in_square = guesses.trust.split([3, 3, SQUARENESS], dim=2)
-    evidence = (in_places * by_places + in_normals * by_normals).flatten(1)
-    evidence = evidence / seen.weights.sum(dim=1).clamp(min=1) + 2 * guesses.hunch
-    # A rotation's fit is the sum of its entries times these, as in a matrix Fisher distribution.
-    fits = evidence @ upright_cameras(square.device).T
-    # Guesses at a strange shape are sure and wrong, so a bad fit does not rule a camera out.
-    misfits = _TAIL * ((fits.amax(dim=1, keepdim=True) - fits) / _TAIL).log1p()
-    return (in_square @ square)[:, 0] - misfits
+def rotation_logits(
+    seen: PointMap, predicted: NocsPrediction, manhattan: Float[Tensor, "b manhattan rotations"]
+) -> Float[Tensor, "b rotations"]:
+    """Score each upright rotation from the camera's frame to the world's."""
+    points, normals = predicted.point_map(seen, 0), predicted.point_map(seen, 1)
+    source, target = (cloud - points.mean(cloud) for cloud in (seen.points, points.points))
+    point_covariance = _COORDINATE_GAIN**2 * (points.weights * target).mT @ source
+    normal_covariance = (normals.weights * normals.normals).mT @ seen.normals
+    of_points, of_normals, of_manhattan = predicted.weights.split([3, 3, MANHATTAN_FEATURES], dim=2)
+    fisher = (of_points * point_covariance + of_normals * normal_covariance).flatten(1)
+    fisher = fisher / seen.weights.sum(dim=1).clamp(min=1) + 2 * predicted.rotation_prior
+    # Under a matrix Fisher distribution, a rotation's log-likelihood is linear in its entries.
+    likelihoods = fisher @ upright_rotations(manhattan.device).T
+    # NOCS of an unfamiliar shape are confident and wrong, so a bad fit must not rule a pose out.
+    residuals = likelihoods.amax(dim=1, keepdim=True) - likelihoods
+    return (of_manhattan @ manhattan)[:, 0] - _ROBUST_SCALE * (residuals / _ROBUST_SCALE).log1p()

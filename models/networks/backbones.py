@@ -15,21 +15,23 @@ from torch.nn import functional
 from shapehd.config import NetworkConfig
 from shapehd.errors import ShapeHDError
 from shapehd.models.device import channels_last
-from shapehd.models.networks.layers import Normed
+from shapehd.models.networks.layers import ConvNorm
 
 _WEIGHTS = "model.safetensors"
-_IMAGENET_MEAN, _IMAGENET_SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_REVISIONS = {"timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf"}
+"""A model on the hub can change, so the default is pinned to the commit that was tested."""
+_IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
-class _Block(nn.Module):
+class _BasicBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
         super().__init__()
-        self.conv1 = Normed(nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False))
-        self.conv2 = Normed(nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False))
+        self.conv1 = ConvNorm(nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False))
+        self.conv2 = ConvNorm(nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False))
         # A block that starts near identity trains faster.
         nn.init.constant_(self.conv2.get_parameter("1.weight"), 0.3)
         self.downsample = (
-            Normed(nn.Conv2d(inputs, outputs, 1, stride, bias=False))
+            ConvNorm(nn.Conv2d(inputs, outputs, 1, stride, bias=False))
             if stride > 1
             else nn.Identity()
         )
@@ -45,40 +47,40 @@ class ResNet(nn.Module):
         super().__init__()
         width, self.inputs = config.encoder_width, inputs
         self.widths = [width, width, 2 * width, 4 * width, 8 * width]
-        self.conv1 = Normed(nn.Conv2d(inputs, width, 7, 2, 3, bias=False))
+        self.conv1 = ConvNorm(nn.Conv2d(inputs, width, 7, 2, 3, bias=False))
         self.layers = nn.ModuleList(
             nn.Sequential(
-                _Block(before, after, after // before),
-                *(_Block(after, after, 1) for _ in range(config.encoder_blocks - 1)),
+                _BasicBlock(before, after, after // before),
+                *(_BasicBlock(after, after, 1) for _ in range(config.encoder_blocks - 1)),
             )
             for before, after in pairwise(self.widths)
         )
-        self.backbone = _Backbone(self.widths) if config.backbone and inputs == 3 else None
+        self.backbone = _FrozenBackbone(self.widths) if config.backbone and inputs == 3 else None
         self.is_resnet18 = config.has_resnet18 and not self.backbone
 
     def forward(self, maps: Float[Tensor, "b c s s"]) -> list[Tensor]:
         """Return the features at 1/2, 1/4, 1/8, 1/16 and 1/32 of the size."""
         maps = channels_last(maps)
-        lent = self.backbone(maps) if self.backbone else None
-        levels = [self.conv1(maps).relu_()]
-        features = functional.max_pool2d(levels[0], 3, 2, 1)
+        pretrained = self.backbone(maps) if self.backbone else None
+        pyramid = [self.conv1(maps).relu_()]
+        features = functional.max_pool2d(pyramid[0], 3, 2, 1)
         for number, layer in enumerate(self.layers):
-            features = layer(features) + lent[number] if lent else layer(features)
-            levels.append(features)
-        return levels
+            features = layer(features) + pretrained[number] if pretrained else layer(features)
+            pyramid.append(features)
+        return pyramid
 
 
-class _Backbone(nn.Module):
-    """A ResNet-18 that stays as ImageNet left it, and lends its features to a small encoder.
+class _FrozenBackbone(nn.Module):
+    """A frozen ImageNet ResNet-18, with 1x1 adapters to a small encoder's widths.
 
-    It needs no backward pass, and does not forget what photos look like.
+    It needs no backward pass, and training on renders cannot make it forget real photos.
     """
 
     def __init__(self, widths: list[int]) -> None:
         super().__init__()
         self.resnet = ResNet(3, NetworkConfig()).requires_grad_(False).eval()
         self.adapters = nn.ModuleList(
-            Normed(nn.Conv2d(before, after, 1, bias=False))
+            ConvNorm(nn.Conv2d(before, after, 1, bias=False))
             for before, after in zip(self.resnet.widths[1:], widths[1:], strict=True)
         )
 
@@ -87,8 +89,8 @@ class _Backbone(nn.Module):
         return self
 
     def forward(self, image: Float[Tensor, "b 3 s s"]) -> list[Tensor]:
-        levels = self.resnet(image)[1:]
-        return [adapter(level) for adapter, level in zip(self.adapters, levels, strict=True)]
+        pyramid = self.resnet(image)[1:]
+        return [adapter(level) for adapter, level in zip(self.adapters, pyramid, strict=True)]
 
 
 def resnet18s(network: nn.Module) -> list[ResNet]:
@@ -98,28 +100,30 @@ def resnet18s(network: nn.Module) -> list[ResNet]:
 
 def load_imagenet(encoder: ResNet, source: str) -> None:
     """Fill an encoder from a safetensors file with timm's and torchvision's names."""
-    path = _fetch(source)
+    path = fetch_imagenet(source)
     try:
         tensors = {_our_name(name): value for name, value in load_file(path).items()}
         # Our images run from -1 to 1, so the first layer takes over ImageNet's normalisation.
-        mean, spread = torch.tensor([_IMAGENET_MEAN, _IMAGENET_SPREAD]).view(2, 3, 1, 1)
-        kernel = tensors["conv1.0.weight"] / spread
+        mean, std = torch.tensor([_IMAGENET_MEAN, _IMAGENET_STD]).view(2, 3, 1, 1)
+        kernel = tensors["conv1.0.weight"] / std
         tensors["conv1.1.running_mean"] -= (kernel * (0.5 - mean)).sum(dim=(1, 2, 3))
-        if encoder.inputs == 4:  # Relief is read as brightness is, and normals as colours.
+        if encoder.inputs == 4:  # Depth is read as brightness is, and normals as colours.
             kernel = torch.cat([kernel.mean(dim=1, keepdim=True), kernel], dim=1)
         tensors["conv1.0.weight"] = kernel / 2
         encoder.load_state_dict({name: tensors[name] for name in encoder.state_dict()})
-    except (SafetensorError, KeyError, RuntimeError) as error:
+    except (SafetensorError, OSError, KeyError, RuntimeError) as error:
         raise ShapeHDError(f"{path} holds no ResNet-18 in safetensors form: {error}") from error
 
 
-def _fetch(source: str) -> Path:
+def fetch_imagenet(source: str) -> Path:
+    """Return the file of a local path, or of a Hugging Face `NAME` or `NAME@REVISION`."""
     if (path := Path(source)).exists() or path.is_absolute():
         return path / _WEIGHTS if path.is_dir() else path
     from huggingface_hub import hf_hub_download
 
+    name, _, revision = source.partition("@")
     try:
-        return Path(hf_hub_download(source, _WEIGHTS))
+        return Path(hf_hub_download(name, _WEIGHTS, revision=revision or _REVISIONS.get(name)))
     except Exception as error:  # Its HTTP library's errors come through as they are.
         raise ShapeHDError(
             f"{source} is no folder, and cannot be fetched from Hugging Face. Set imagenet to a "

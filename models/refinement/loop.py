@@ -14,27 +14,26 @@ from torch.nn import functional
 
 from shapehd.geometry.cameras import DISTANCE, world_to_camera
 from shapehd.geometry.frames import GRID_SIZE
-from shapehd.models.device import repeating_steps
 from shapehd.models.lifting.similarity import centres
-from shapehd.models.preprocess import RELIEF_GAIN
+from shapehd.models.preprocess import DEPTH_GAIN
 from shapehd.models.refinement.losses import depth_loss, normal_loss
 from shapehd.models.refinement.pose_search import Pose
 
 STEPS = 40
 
 _RAYS = 64
-"""Across the crop."""
-_POSE_TRIES = 120
+"""The rays across the crop, each way."""
+_POSE_EVALUATIONS = 120
 # These were chosen on validation shapes.
-_RATE = 0.02
-"""For a code of size 1."""
+_LEARNING_RATE = 0.02
+"""It is relative to the code's root mean square."""
 _FREE_WEIGHT = 0.6
 _NORMAL_WEIGHT = 0.25
-_PULL = 2.5
-"""Toward the first code, which knows more about the hidden side than the losses do."""
+_CODE_PENALTY = 2.5
+"""The weight of an L2 pull to the first code, which knows the hidden side better."""
 
 
-class Reprojection:
+class ReprojectionLoss:
     """The losses of a grid against a sketch.
 
     The paper's camera is orthographic and looks along the grid. Here the grid is sampled along the
@@ -42,19 +41,19 @@ class Reprojection:
     """
 
     def __init__(self, sketch: Float[Tensor, "5 s s"], pose: Pose, count: int = _RAYS) -> None:
-        # The middle of each patch, since a mean would put surfaces in the air at every edge.
+        # Point sampling, since averaging would put surfaces in mid-air at every depth edge.
         maps = functional.interpolate(sketch[None], count, mode="bilinear")[0]
         silhouette = maps[4]
-        relief, *normal = maps[:4] / silhouette.clamp(min=1e-6)
+        normalised_depth, *normal = maps[:4] / silhouette.clamp(min=1e-6)
         across = pose.width * centres(count, maps)
         right, down = torch.meshgrid(pose.right + across, pose.down + across, indexing="xy")
         rays = torch.stack([right, down, torch.ones_like(right)], dim=-1)
 
-        z_depth = pose.z_depth * (1 + relief / RELIEF_GAIN * pose.width)
+        z_depth = pose.z_depth * (1 + normalised_depth / DEPTH_GAIN * pose.width)
         layer = (z_depth - DISTANCE + 0.5) * GRID_SIZE - 0.5
-        unsure = (silhouette < 0.7) | (layer > GRID_SIZE - 1)
-        self.layer = layer.masked_fill(unsure, -1).masked_fill(silhouette < 0.1, GRID_SIZE)
-        self.pixels = (~unsure).sum().clamp(min=1)
+        unknown = (silhouette < 0.7) | (layer > GRID_SIZE - 1)
+        self.layer = layer.masked_fill(unknown, -1).masked_fill(silhouette < 0.1, GRID_SIZE)
+        self.pixels = (~unknown).sum().clamp(min=1)
         spacing = z_depth * pose.width / count * GRID_SIZE
         along = (torch.stack(normal, dim=-1) * rays).sum(dim=-1)
         self.normal = torch.stack([normal[0] * spacing, normal[1] * spacing, along])
@@ -76,7 +75,7 @@ class Reprojection:
         return (depth + _NORMAL_WEIGHT * normal) / self.pixels
 
 
-def polished(
+def refine_pose(
     pose: Pose, occupancy: Float[Tensor, "128 128 128"], sketch: Float[Tensor, "5 s s"]
 ) -> Pose:
     """Move a pose until the shape, as it stands, has the least loss. A few degrees matter."""
@@ -85,23 +84,22 @@ def polished(
     steps = np.array([5, 5, 0.03 * pose.width, 0.03 * pose.width, 0.06 * pose.width, 0.03])
 
     def loss(move: np.ndarray) -> float:
-        return Reprojection(sketch, Pose(*(pose + move * steps)), _RAYS // 2)(occupancy).item()
+        return ReprojectionLoss(sketch, Pose(*(pose + move * steps)), _RAYS // 2)(occupancy).item()
 
-    options = {"initial_simplex": np.r_[np.zeros((1, 6)), np.eye(6)], "maxfev": _POSE_TRIES}
+    options = {"initial_simplex": np.r_[np.zeros((1, 6)), np.eye(6)], "maxfev": _POSE_EVALUATIONS}
     move = minimize(loss, np.zeros(6), method="Nelder-Mead", options=options).x
     return Pose(*(pose + move * steps))
 
 
-@repeating_steps()
 @torch.enable_grad()
-def refined(
-    decoder: Callable[[Tensor], Tensor], first: Float[Tensor, "1 code"], loss: Reprojection
+def refine_code(
+    decoder: Callable[[Tensor], Tensor], first: Float[Tensor, "1 code"], loss: ReprojectionLoss
 ) -> Float[Tensor, "1 code"]:
     change, size = torch.zeros_like(first, requires_grad=True), first.square().mean().sqrt()
-    optimizer = torch.optim.Adam([change], _RATE)
+    optimizer = torch.optim.Adam([change], _LEARNING_RATE)
     for _ in range(STEPS):
         optimizer.zero_grad()
         occupancy = decoder(first + size * change)[0].sigmoid()
-        (loss(occupancy) + _PULL * change.square().mean()).backward()
+        (loss(occupancy) + _CODE_PENALTY * change.square().mean()).backward()
         optimizer.step()
     return first + size * change.detach()

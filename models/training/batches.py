@@ -1,7 +1,6 @@
 """Training batches, read from the shards. A batch depends on the seed and its step alone."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
@@ -12,162 +11,153 @@ from torch import Tensor
 
 from shapehd.config import Config, StageName
 from shapehd.errors import ShapeHDError
-from shapehd.geometry.cameras import world_to_camera, world_to_viewer
-from shapehd.models.lifting.similarity import STRIDE, Truth, true_pixels
-from shapehd.models.networks.shape import Phase
+from shapehd.geometry.cameras import world_to_camera
+from shapehd.models.lifting.similarity import STRIDE, PoseTargets, true_nocs
+from shapehd.models.networks.subgrid import Subgrid
+from shapehd.models.output_frames import output_frame
 from shapehd.models.preprocess import depth_input, image_input, mirrored
 from shapehd.models.training import distributed
-from shapehd.models.training.augment import cluttered, jittered_crop, recoloured, scanned
+from shapehd.models.training.augment import add_clutter, colour_jitter, jittered_crop, scanner_noise
 from shapehd.seeds import random_for
 from shapehd.store.dataset import Dataset
-from shapehd.voxelize.turn import turned
 
-_MEMORY = 1 << 30
-"""Bytes of prepared examples to keep. A small network trains faster than views can be decoded."""
+_CACHE_BYTES = 1 << 30
+"""Prepared examples are cached, since a small network trains faster than views are decoded."""
 
 
 class Batch(NamedTuple):
     image: Float[Tensor, "i 3 s s"]
-    """Of the first examples, or of all."""
+    """The images of the first examples, or of all."""
     sketch: Float[Tensor, "j 5 s s"]
-    """Of the last examples, or of all."""
+    """The true sketches of the last examples, or of all."""
     occupancy: Float[Tensor, "b x y z"]
-    """In the cells of `phase`."""
-    phase: Phase
-    truth: Truth | None = None
-    """For a network that lifts."""
+    """The true occupancy of the cells of `subgrid`."""
+    subgrid: Subgrid
+    pose_targets: PoseTargets | None = None
 
 
-@dataclass(frozen=True)
-class _Needs:
-    images: int
-    sketches: int
-    grids: bool
-    places: bool = False
+class PackedBatch(NamedTuple):
+    """A batch in float16 and in bits, as it comes from the loader's workers."""
+
+    image: np.ndarray
+    sketch: np.ndarray
+    bits: np.ndarray
+    subgrid: Subgrid
+    pose_targets: list[np.ndarray]
 
 
-class Batches(torch.utils.data.Dataset[Batch]):
-    """This process's part of each step's batch. Every example comes up once in each pass."""
+class Batches(torch.utils.data.Dataset[PackedBatch]):
+    """This rank's part of each step's batch. Every example comes up once in each epoch."""
 
-    def __init__(self, data: Dataset, config: Config, stage: StageName) -> None:
-        self.data, self.network, self.stage = data, config.network, stage
+    def __init__(
+        self,
+        data: Dataset,
+        config: Config,
+        stage: StageName,
+        device: torch.device,
+        with_poses: bool = False,
+    ) -> None:
+        self.data, self.network, self.stage, self.device = data, config.network, stage, device
         self.config, self.seed = getattr(config, stage), (config.seed, stage)
-        self.size, rest = divmod(self.config.batch, distributed.size())
+        self.size, rest = divmod(self.config.batch, ranks := distributed.world_size())
         if rest:
-            raise ShapeHDError(
-                f"{stage}.batch must be a multiple of {distributed.size()}, the world size"
-            )
-        self.first = distributed.rank() * self.size
+            raise ShapeHDError(f"{stage}.batch must be a multiple of the {ranks} processes")
+        self.first, self.with_poses = distributed.rank() * self.size, with_poses
         examples = data.examples("train", most_views=1 if stage == "prior" else None)
         self.shape_ids, self.views = examples.shape_id.array, examples.view.to_numpy()
         self.angles = examples[["azimuth", "elevation"]].to_numpy()
-        match stage:
-            case "sketch":
-                self.needs = _Needs(self.size, self.size, grids=False)
-            case "prior":
-                self.needs = _Needs(0, 0, grids=True)
-            case _:
-                share = 1 if self.network.direct else self.config.predicted_share
-                images = round(share * self.size)
-                self.needs = _Needs(images, self.size - images, True, self.network.lifts)
+        # How many images and sketches a batch has, and what fractions of crops are wide or empty.
+        if stage == "sketch":
+            self.images, self.sketches, self.crop_shares = self.size, self.size, (0.25, 0.03)
+        elif stage == "prior":
+            self.images = self.sketches = 0
+        elif "sketch" in config.stages:
+            self.images = round(self.config.predicted_share * self.size)
+            self.sketches, self.crop_shares = self.size - self.images, (0, 0)
+        else:  # Nothing finds the object for a direct network, so it often gets the whole photo.
+            self.images, self.sketches, self.crop_shares = self.size, 0, (0.8, 0)
         self.distinct = getattr(self.config, "crops", 1) * len(examples)
-        self._kept: dict[Hashable, np.ndarray] = {}
-        # Keeping pays only where examples come up again.
-        self._room = _MEMORY if self.config.steps * self.config.batch > self.distinct else 0
+        self._cache: dict[Hashable, np.ndarray] = {}
+        # Caching pays only where examples come up again.
+        self._room = _CACHE_BYTES if self.config.steps * self.config.batch > self.distinct else 0
 
-    def __getitem__(self, step: int) -> Batch:
-        """Return a batch in the compact types that it travels in. `unpack` makes it usable."""
+    def __getitem__(self, step: int) -> PackedBatch:
         x, y, z = random_for(self.seed, step).integers(self.network.stride, size=3).tolist()
-        images, sketches, grids, places = [], [], [], []
+        subgrid = Subgrid((x, y, z), self.network.stride)
+        images, sketches, grids, poses = [], [], [], []
         for slot in range(self.size):
             index = step * self.config.batch + self.first + slot
-            epoch, place = divmod(index, len(self.views))
+            epoch, position = divmod(index, len(self.views))
             order, mirrors = _shuffle(self.seed, epoch, len(self.views))
             # A mirrored view is a true view of the mirrored shape.
-            example, mirror = int(order[place]), bool(mirrors[place])
-            if slot < self.needs.images:
-                image = self._kept_input("image", example, epoch % self.config.crops)
+            example, mirror = int(order[position]), bool(mirrors[position])
+            crop = epoch % getattr(self.config, "crops", 1)
+            if slot < self.images:
+                image = self._cached_input("image", example, crop)
                 images.append(image[..., ::-1] if mirror else image)
-            if slot >= self.size - self.needs.sketches:
-                sketch = self._kept_input("sketch", example, epoch % self.config.crops)
+            if slot >= self.size - self.sketches:
+                sketch = self._cached_input("sketch", example, crop)
                 sketches.append(mirrored(sketch) if mirror else sketch)
-            if self.needs.places:
-                places.append(self._place(example, epoch % self.config.crops, mirror))
-            if self.needs.grids:
-                grids.append(np.packbits(self._cells(example, epoch, mirror, (x, y, z)), axis=2))
-        parts = [torch.from_numpy(np.array(part)) for part in (images, sketches, grids)]
-        truth = (
-            Truth(*(torch.from_numpy(np.array(p)) for p in zip(*places, strict=True)))
-            if places
-            else None
+            if self.with_poses:
+                poses.append(self._pose_target(example, crop, mirror))
+            if self.stage != "sketch":
+                grids.append(np.packbits(self._occupancy(example, epoch, mirror, subgrid), axis=2))
+        pose_targets = [np.array(part) for part in zip(*poses, strict=True)]
+        return PackedBatch(
+            np.array(images), np.array(sketches), np.array(grids), subgrid, pose_targets
         )
-        return Batch(parts[0], parts[1], parts[2], (x, y, z), truth)
 
-    def unpack(self, batch: Batch, device: torch.device) -> Batch:
-        image, sketch, bits = (part.to(device, non_blocking=True) for part in batch[:3])
-        if self.needs.grids:
-            bits = torch.nn.functional.embedding(bits.int(), _bits_of_bytes(device)).flatten(3)
-        image = recoloured(image.float(), getattr(self.config, "augment", 0))
-        sketch = sketch.float()
+    def unpack(self, packed: PackedBatch) -> Batch:
+        """Move a batch to the device, and augment its images there."""
+        image, sketch, bits, *poses = (
+            torch.from_numpy(part).to(self.device) for part in (*packed[:3], *packed.pose_targets)
+        )
+        image, sketch = colour_jitter(image.float(), getattr(self.config, "augment", 0)), sketch.float()
         if self.stage == "sketch":
-            image = cluttered(image, sketch, self.config.clutter)
-        truth = batch.truth and Truth(*(part.to(device, torch.float32) for part in batch.truth))
-        return Batch(image, sketch, bits, batch.phase, truth)
+            image = add_clutter(image, sketch, self.config.clutter)
+        else:
+            bits = torch.nn.functional.embedding(bits.int(), _bits_of_bytes(self.device)).flatten(3)
+        pose_targets = PoseTargets(*(part.float() for part in poses)) if poses else None
+        return Batch(image, sketch, bits, packed.subgrid, pose_targets)
 
-    def _place(self, example: int, variant: int, mirror: bool) -> tuple[np.ndarray, np.ndarray]:
-        pixels, (azimuth, elevation) = (
-            self._kept_input("place", example, variant),
-            self.angles[example],
-        )
+    def _pose_target(self, example: int, crop: int, mirror: bool) -> tuple[np.ndarray, np.ndarray]:
+        nocs, angles = self._cached_input("nocs", example, crop), self.angles[example]
         if mirror:
-            pixels, azimuth = pixels[:, ::-1] * np.array([-1, 1, 1, -1, 1, 1, 1], np.int8), -azimuth
-        return pixels.reshape(-1, 7), world_to_camera(azimuth, elevation)[:3, :3].T
+            nocs, angles = nocs[:, ::-1] * np.int8([-1, 1, 1, -1, 1, 1, 1]), angles * (-1, 1)
+        return nocs.reshape(-1, 7), world_to_camera(*angles)[:3, :3].T
 
-    def _input(
-        self, kind: Literal["image", "sketch", "place"], example: int, variant: int
-    ) -> np.ndarray:
-        view = _view(self.data, self.shape_ids[example], self.views[example])
-        random, size = random_for(self.seed, "crop", example, variant), self.network.image_size
-        is_target = self.stage == "sketch"
-        # A direct network has no sketch to find the object by, and often gets the whole photo.
-        shares = (0.25, 0.03) if is_target else (0.8, 0) if self.network.direct else (0, 0)
-        crop = jittered_crop(view.silhouette, random, *shares)
-        if kind == "place":
-            return true_pixels(view, crop, size // STRIDE).astype(np.float16)
-        if kind == "image":
-            return image_input(view.rgb, crop, size).half().numpy()
-        ray_depth, normal = view.ray_depth, None
-        if not is_target:
-            ray_depth = scanned(ray_depth, view.normal, self.config.augment, random)
-        if is_target or self.config.normals == "true":
-            normal = view.normal
-        return (
-            depth_input(ray_depth, "ray", view.intrinsics[0, 0], crop, size, normal).half().numpy()
-        )
-
-    def _cells(self, example: int, epoch: int, mirror: bool, phase: Phase) -> np.ndarray:
-        bits, stride = self.data.grid_bits(self.shape_ids[example]), self.network.stride
-        if self.network.frame == "world":
-            x, y, z = (slice(first, None, stride) for first in phase)
-            return np.unpackbits(bits[:: -1 if mirror else 1][x, y], axis=2)[..., z]
-        azimuth, elevation = self.angles[example]
+    def _occupancy(self, example: int, epoch: int, mirror: bool, subgrid: Subgrid) -> np.ndarray:
+        bits, angles = self.data.grid_bits(self.shape_ids[example]), self.angles[example]
         if self.stage == "prior":  # It has no views, and must know a shape from every side.
             around, up = random_for(self.seed, example, epoch).uniform(-1, 1, 2)
-            azimuth, elevation = 180 * around, np.degrees(np.arcsin(up))
-        rotation = world_to_viewer(world_to_camera(azimuth, elevation))
-        rotation[0] *= -1 if mirror else 1
-        return turned(np.unpackbits(bits, axis=2), rotation, phase, stride)
+            angles = 180 * around, np.degrees(np.arcsin(up))
+        return output_frame(self.network).target(bits, world_to_camera(*angles), mirror, subgrid)
 
-    def _kept_input(self, *key: Any) -> np.ndarray:
-        """Passes are shuffled, so there is no gain in evicting anything."""
-        if key in self._kept:
-            return self._kept[key]
+    def _input(
+        self, kind: Literal["image", "sketch", "nocs"], example: int, crop_number: int
+    ) -> np.ndarray:
+        view = _view(self.data, self.shape_ids[example], self.views[example])
+        random, size = random_for(self.seed, "crop", example, crop_number), self.network.image_size
+        crop = jittered_crop(view.silhouette, random, *self.crop_shares)
+        if kind == "nocs":
+            return true_nocs(view, crop, size // STRIDE).astype(np.float16)
+        if kind == "image":
+            return image_input(view.rgb, crop, size).half().numpy()
+        ray_depth, is_target = view.ray_depth, self.stage == "sketch"
+        if not is_target:
+            ray_depth = scanner_noise(ray_depth, view.normal, self.config.augment, random)
+        normal = view.normal if is_target or self.config.normals == "true" else None
+        sketch = depth_input(ray_depth, "ray", view.intrinsics[0, 0], crop, size, normal)
+        return sketch.half().numpy()
+
+    def _cached_input(self, *key: Any) -> np.ndarray:
+        """Epochs are shuffled, so there is no gain in evicting anything."""
+        if key in self._cache:
+            return self._cache[key]
         array = self._input(*key)
         if self._room > 0:
-            self._kept[key] = array
-            self._room -= (
-                getattr(torch.utils.data.get_worker_info(), "num_workers", 1) * array.nbytes
-            )
+            workers = getattr(torch.utils.data.get_worker_info(), "num_workers", 1)
+            self._cache[key], self._room = array, self._room - workers * array.nbytes
         return array
 
 
@@ -176,7 +166,7 @@ _view = lru_cache(maxsize=1)(Dataset.view)
 
 @lru_cache(maxsize=2)
 def _shuffle(seed: object, epoch: int, count: int) -> tuple[Int[np.ndarray, "count"], np.ndarray]:
-    """Return the order of a pass, and which of its examples are mirrored."""
+    """Return the order of an epoch, and which of its examples are mirrored."""
     random = random_for(seed, "order", epoch)
     return random.permutation(count), random.random(count) < 0.5
 

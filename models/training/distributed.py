@@ -1,21 +1,24 @@
-"""The processes that train together under `torchrun`. A lone process is a team of one."""
+"""Data-parallel training under `torchrun`. A lone process is rank 0 of a world of one."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from shapehd.models.device import is_built_in
+
 
 @contextmanager
-def joined() -> Iterator[None]:
+def process_group(device: torch.device) -> Iterator[None]:
     """Join the other processes, each on a GPU of its own, if `torchrun` started this one."""
     if "WORLD_SIZE" not in os.environ:
         yield
         return
-    if on_gpu := torch.cuda.is_available():
+    if on_gpu := device.type == "cuda":
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     distributed.init_process_group("nccl" if on_gpu else "gloo")
     try:
@@ -24,7 +27,7 @@ def joined() -> Iterator[None]:
         distributed.destroy_process_group()
 
 
-def size() -> int:
+def world_size() -> int:
     return distributed.get_world_size() if distributed.is_initialized() else 1
 
 
@@ -32,22 +35,36 @@ def rank() -> int:
     return distributed.get_rank() if distributed.is_initialized() else 0
 
 
-def leads() -> bool:
+def is_rank_zero() -> bool:
     """Say whether this is the one process that validates, logs and writes."""
     return rank() == 0
 
 
-def shared(network: nn.Module) -> nn.Module:
-    """Return the network in a form whose gradients are averaged over the team."""
-    return DistributedDataParallel(network) if distributed.is_initialized() else network
+def data_parallel(network: nn.Module) -> nn.Module:
+    """Return a module that calls any function of `network`, and all-reduces its gradients."""
+    if not distributed.is_initialized():
+        return _Caller(network)
+    unused = not is_built_in(network)
+    return DistributedDataParallel(_Caller(network), find_unused_parameters=unused)
 
 
-def mean(values: Tensor) -> Tensor:
+class _Caller(nn.Module):
+    """DistributedDataParallel only follows what happens inside one call of `forward`."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return function(*arguments)
+
+
+def all_reduce_mean(values: Tensor) -> Tensor:
     if distributed.is_initialized():
-        distributed.all_reduce(values := values / size())
+        distributed.all_reduce(values := values / world_size())
     return values
 
 
-def wait() -> None:
+def barrier() -> None:
     if distributed.is_initialized():
         distributed.barrier()

@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -11,58 +12,74 @@ from torch import nn
 from shapehd.config import StageConfig
 from shapehd.errors import ShapeHDError
 from shapehd.files import remove_partial_files
-from shapehd.models.checkpoints import load_progress, read_notes, save_networks, save_progress
-from shapehd.models.device import best_device, repeating_steps
+from shapehd.models.storage.checkpoints import is_intact
+from shapehd.models.storage.checkpoints import load_progress, read_metadata, save_networks, save_progress
+from shapehd.machine import cores
+from shapehd.models.device import caching_allocations
 from shapehd.models.training import distributed
 from shapehd.models.training.batches import Batches
-from shapehd.models.training.history import record
+from shapehd.models.storage.history import record
 from shapehd.models.training.loader import load
 from shapehd.models.training.stages import Stage
 from shapehd.progress import progress_bar, say
 from shapehd.seeds import seed_for
 
-Figures = dict[str, float]
-Log = Callable[[int, Figures], None]
-"""Takes a step, and the mean of each figure since the last call."""
+Scalars = dict[str, float]
+Log = Callable[[int, Scalars], None]
+"""Takes a step, and the mean of each metric since the last call."""
 
 WEIGHTS = "weights.safetensors"
 PROGRESS = "progress.safetensors"
 CHECKPOINT_SECONDS = 60.0
-RANKED_BY = "val_chamfer"
-"""Where validation gives this figure, the weights with the lowest are the stage's result."""
+SELECTION_METRIC = "val_chamfer"
+"""Where validation gives this metric, the weights with the lowest are the stage's result."""
 
 _BEST = "best.safetensors"
-_MOST_VALIDATIONS = 20
+_MAX_VALIDATIONS = 20
 
 
-@repeating_steps()
+@contextmanager
+def training_mode(device: torch.device) -> Iterator[None]:
+    """Tune the process for training, and afterwards put its settings and its seeds back."""
+    threads, benchmark = torch.get_num_threads(), torch.backends.cudnn.benchmark
+    gpus = [device.index or torch.cuda.current_device()] if device.type == "cuda" else []
+    with caching_allocations(), torch.random.fork_rng(gpus):
+        torch.set_num_threads(min(threads, cores()))  # Torch ignores a container's CPU quota.
+        torch.backends.cudnn.benchmark = True
+        try:
+            yield
+        finally:
+            torch.set_num_threads(threads)
+            torch.backends.cudnn.benchmark = benchmark
+
+
 def fit(
     stage: Stage,
     batches: Batches,
     folder: Path,
     log: Log,
-    validate: Callable[[int], Figures] | None = None,
+    validate: Callable[[int], Scalars] | None = None,
 ) -> None:
     """Train to the last step, going on from the checkpoint in `folder` if there is one."""
-    name, config, device = batches.stage, batches.config, best_device()
-    networks = {key: network for key, (network, _) in stage.learners.items()}
-    start = load_progress(folder / PROGRESS, stage.learners) if (folder / PROGRESS).exists() else 0
+    name, config = batches.stage, batches.config
+    networks = {key: learner.network for key, learner in stage.learners.items()}
+    start = load_progress(folder / PROGRESS, stage.learners) if is_intact(folder / PROGRESS) else 0
     log_every = min(max(config.steps // 100, 1), 100)
-    validate_every = max(config.steps // _MOST_VALIDATIONS, 50)
+    validate_every = max(config.steps // _MAX_VALIDATIONS, 50)
 
-    def note(step: int, figures: Figures) -> None:
-        if distributed.leads():
-            record(folder, step, figures)
-        log(step, figures)
+    def report(step: int, metrics: Scalars) -> None:
+        if distributed.is_rank_zero():
+            record(folder, step, metrics)
+        log(step, metrics)
 
-    def check(step: int) -> None:
+    def maybe_validate(step: int) -> None:
         if (
             validate
-            and distributed.leads()
+            and distributed.is_rank_zero()
             and (step % validate_every == 0 or step == config.steps)
         ):
-            note(step, figures := validate(step))
-            _keep_if_best(folder / _BEST, networks, step, figures.get(RANKED_BY))
+            report(step, metrics := validate(step))
+            _keep_if_best(folder / _BEST, networks, step, metrics.get(SELECTION_METRIC))
 
     def stop_unless_finite(values: Iterable[float], step: int) -> None:
         if not all(map(math.isfinite, values)):
@@ -74,27 +91,27 @@ def fit(
             )
 
     if not start:
-        check(0)
+        maybe_validate(0)
     recent, waited, logged, saved = [], 0.0, time.monotonic(), time.monotonic()
-    with progress_bar(name, config.steps, "steps", start, shown=distributed.leads()) as bar:
-        for step, (batch, seconds) in enumerate(load(batches, start, device), start + 1):
+    with progress_bar(name, config.steps, "steps", start, shown=distributed.is_rank_zero()) as bar:
+        for step, (batch, seconds) in enumerate(load(batches, start), start + 1):
             torch.manual_seed(seed_for(batches.seed, step, distributed.rank()))
-            for _, optimizer in stage.learners.values():
-                optimizer.param_groups[0]["lr"] = learning_rate(step, config)
-            figures = stage.step(batches.unpack(batch, device))
-            recent.append(torch.stack(list(figures.values())).detach())
+            for learner in stage.learners.values():
+                learner.optimizer.param_groups[0]["lr"] = learning_rate(step, config)
+            metrics = stage.step(batches.unpack(batch))
+            recent.append(torch.stack(list(metrics.values())).detach())
             waited += seconds
 
             if step % log_every == 0 or step == config.steps:
-                values = distributed.mean(torch.stack(recent).mean(dim=0)).tolist()
+                values = distributed.all_reduce_mean(torch.stack(recent).mean(dim=0)).tolist()
                 stop_unless_finite(values, step)
                 share = waited / (time.monotonic() - logged)
-                note(step, dict(zip(figures, values, strict=True)) | {"waiting": share})
+                report(step, dict(zip(metrics, values, strict=True)) | {"waiting": share})
                 bar.set_postfix_str(f"loss {values[0]:.4f}", refresh=False)
                 recent, waited, logged = [], 0.0, time.monotonic()
-            check(step)
+            maybe_validate(step)
             is_due = time.monotonic() - saved >= CHECKPOINT_SECONDS or step == config.steps
-            if is_due and distributed.leads():
+            if is_due and distributed.is_rank_zero():
                 # A finite loss may still have had a gradient that was not.
                 tensors = nn.ModuleDict(networks).state_dict().values()
                 stop_unless_finite((tensor.sum().item() for tensor in tensors), step)
@@ -102,20 +119,20 @@ def fit(
                     save_progress(folder / PROGRESS, stage.learners, step)
                 saved = time.monotonic()
             bar.update()
-    if distributed.leads():
+    if distributed.is_rank_zero():
         _finish(folder, networks, batches)
 
 
 def _keep_if_best(
     path: Path, networks: dict[str, nn.Module], step: int, score: float | None
 ) -> None:
-    if score is not None and (not path.exists() or score < float(read_notes(path)["score"])):
+    if score is not None and (not is_intact(path) or score < float(read_metadata(path)["score"])):
         save_networks(path, networks, step=str(step), score=repr(score))
 
 
 def _finish(folder: Path, networks: dict[str, nn.Module], batches: Batches) -> None:
-    if (folder / _BEST).exists():
-        if (step := int(read_notes(folder / _BEST)["step"])) < batches.config.steps:
+    if is_intact(folder / _BEST):
+        if (step := int(read_metadata(folder / _BEST)["step"])) < batches.config.steps:
             say(f"{batches.stage:<9} keeps the weights of step {step}, which validate best")
         (folder / _BEST).replace(folder / WEIGHTS)
     else:
@@ -124,19 +141,18 @@ def _finish(folder: Path, networks: dict[str, nn.Module], batches: Batches) -> N
     remove_partial_files(folder)
 
 
-@repeating_steps()
 def estimate_seconds(stage: Stage, batches: Batches) -> float:
     """Time a few steps, which spoils the stage for training, and scale up to all of them."""
-    config, device = batches.config, best_device()
+    config, device = batches.config, batches.device
     loading, stepping = list[float](), list[float]()
     while len(stepping) < 2 or (sum(stepping[1:]) < 0.3 and len(stepping) < 10):
         start = time.perf_counter()
         batch = batches[len(stepping)]
         loaded = time.perf_counter()
-        stage.step(batches.unpack(batch, device))["loss"].item()
+        stage.step(batches.unpack(batch))["loss"].item()
         loading.append(loaded - start)
         stepping.append(time.perf_counter() - loaded)
-    # Only on the CPU does loading take time from the steps. Kept examples are loaded once.
+    # Only on the CPU does loading take time from the steps. Cached examples are loaded once.
     loads = 0 if device.type == "cuda" else min(config.steps, batches.distinct / config.batch)
     return config.steps * min(stepping) + loads * min(loading)
 

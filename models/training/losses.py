@@ -19,13 +19,13 @@ def l2_losses(maps: Float[Tensor, "b 5 s s"], truth: Float[Tensor, "b 5 s s"]) -
 def masked_losses(
     maps: Float[Tensor, "b 5 s s"], truth: Float[Tensor, "b 5 s s"]
 ) -> dict[str, Tensor]:
-    """Return squared errors of depth and normals on the object, and the silhouette's entropy."""
+    """Return squared errors of depth and normals on the object, and the silhouette's BCE."""
     (surface, logits), silhouette = maps.split([4, 1], dim=1), truth[:, 4:]
     errors = (surface * silhouette - truth[:, :4]).square().sum(dim=(0, 2, 3))
     errors = errors / silhouette.sum().clamp(min=1)
-    entropy = binary_cross_entropy_with_logits(logits, silhouette)
-    parts = {"depth": errors[0], "normal": errors[1:].sum(), "silhouette": entropy}
-    return {"loss": errors.sum() + 4 * entropy, **parts}
+    bce = binary_cross_entropy_with_logits(logits, silhouette)
+    parts = {"depth": errors[0], "normal": errors[1:].sum(), "silhouette": bce}
+    return {"loss": errors.sum() + 4 * bce, **parts}
 
 
 def voxel_loss(
@@ -36,11 +36,6 @@ def voxel_loss(
         return binary_cross_entropy_with_logits(logits, occupancy)
     weights = (occupancy.mean(dim=(1, 2, 3), keepdim=True) + 1e-3) ** -balance
     return binary_cross_entropy_with_logits(logits, occupancy, weights / weights.mean())
-
-
-def gradient_penalty(slope: Float[Tensor, "b x y z"]) -> Tensor:
-    """Return how far the size of the critic's slope is from 1 (equation 1)."""
-    return (slope.flatten(1).norm(dim=1) - 1).square().mean()
 
 
 def naturalness_weight(supervised: Tensor, natural: Tensor, config: FinetuneConfig) -> Tensor:

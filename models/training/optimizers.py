@@ -1,5 +1,6 @@
 """The optimizers that a stage can be given."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -7,11 +8,36 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from shapehd.config import StageConfig
-from shapehd.models.device import precision
+from shapehd.models.device import compute_dtype
+from shapehd.models.training.distributed import data_parallel
 
 
-def make_optimizer(
-    network: nn.Module, config: StageConfig, betas: tuple[float, float] = (0.9, 0.99)
+class Learner:
+    """A network with its optimizer. Under `torchrun`, its gradients are averaged over all ranks."""
+
+    def __init__(
+        self, network: nn.Module, config: StageConfig, betas: tuple[float, float] = (0.9, 0.99)
+    ) -> None:
+        self.network: Any = network
+        self.device = next(network.parameters()).device
+        self.optimizer = _make_optimizer(network, config, betas)
+        self._parallel = data_parallel(network)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.run(self.network, *arguments)
+
+    def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Make the forward pass of one update, with a function that uses the network."""
+        return self._parallel(function, *arguments)
+
+    def update(self, loss: Tensor, gradient: Tensor | None = None) -> None:
+        self.optimizer.zero_grad()
+        loss.backward(gradient)
+        self.optimizer.step()
+
+
+def _make_optimizer(
+    network: nn.Module, config: StageConfig, betas: tuple[float, float]
 ) -> torch.optim.Optimizer:
     if config.optimizer == "sgd":
         return torch.optim.SGD(network.parameters(), config.learning_rate, 0.9, fused=True)
@@ -29,7 +55,7 @@ class Muon(torch.optim.Adam):
 
     def __init__(self, network: nn.Module, rate: float, betas: tuple[float, float]) -> None:
         super().__init__(network.parameters(), rate, betas, fused=True)
-        # A layer with one input or output has a single direction, so there is nothing to even out.
+        # A layer with one input or output has a single direction, so nothing to orthogonalise.
         self.kernels = [
             weight
             for weight in network.parameters()
@@ -40,7 +66,8 @@ class Muon(torch.optim.Adam):
     def step(self, closure: Any = None) -> Any:
         rate, (decay, _) = self.param_groups[0]["lr"], self.param_groups[0]["betas"]
         for kernel in self.kernels:
-            assert kernel.grad is not None
+            if kernel.grad is None:
+                continue
             if not (state := self.state[kernel]):
                 # Adam wants a step count in every state that it loads.
                 state.update(step=torch.tensor(0.0), momentum=torch.zeros_like(kernel))
@@ -58,7 +85,7 @@ def orthogonalise(matrix: Float[Tensor, "m n"]) -> Float[Tensor, "m n"]:
     """Bring a matrix's singular values near 1 with Newton-Schulz steps, keeping its directions."""
     if len(matrix) > matrix.shape[1]:
         return orthogonalise(matrix.T).T
-    matrix = (matrix / matrix.norm().clamp(min=1e-20)).to(precision(matrix.device))
+    matrix = (matrix / matrix.norm().clamp(min=1e-20)).to(compute_dtype(matrix.device))
     for _ in range(4):
         gram = matrix @ matrix.T
         polynomial = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)

@@ -1,137 +1,114 @@
 """The four stages (ShapeHD, section 3.2). A stage owns its update; the loop owns the rest."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Protocol
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from shapehd.config import FinetuneConfig, PriorConfig, ShapeConfig, SketchConfig
-from shapehd.models.checkpoints import Learner
-from shapehd.models.networks.critic import Critic
-from shapehd.models.networks.layers import frozen
-from shapehd.models.networks.shape import GridDecoder, ShapeNet, SketchNet
+from shapehd.config import Config, ShapeConfig
+from shapehd.models.networks.interfaces import (
+    Metrics,
+    Prior,
+    ShapeContext,
+    ShapeNetwork,
+    ShapeOutput,
+    SketchNetwork,
+)
+from shapehd.models.networks.layers import fused_for_inference
+from shapehd.models.networks.plugins import plugin
 from shapehd.models.training import losses
 from shapehd.models.training.batches import Batch
-from shapehd.models.training.distributed import shared
-from shapehd.models.training.optimizers import make_optimizer
-
-_PLACING_WEIGHT = 0.05
+from shapehd.models.training.optimizers import Learner
 
 
 class Stage(Protocol):
     learners: dict[str, Learner]
-    """The networks that it trains, by name."""
+    """The networks that it trains, by the names under which they are saved."""
 
-    def step(self, batch: Batch) -> dict[str, Tensor]:
-        """Make one update, and return the figures to log."""
-
-
-class Sketch:
-    def __init__(self, sketch_net: SketchNet, config: SketchConfig) -> None:
-        self.forward, self.optimizer = shared(sketch_net), make_optimizer(sketch_net, config)
-        self.learners: dict[str, Learner] = {"sketch_net": (sketch_net, self.optimizer)}
-        self.losses = {"l2": losses.l2_losses, "masked": losses.masked_losses}[config.loss]
-
-    def step(self, batch: Batch) -> dict[str, Tensor]:
-        figures = self.losses(self.forward(batch.image), batch.sketch)
-        _descend(self.optimizer, figures["loss"])
-        return figures
+    def step(self, batch: Batch) -> Metrics:
+        """Make one update, and return the metrics to log, beginning with `loss`."""
 
 
-class Shape:
+class SketchStage:
+    def __init__(self, network: SketchNetwork, config: Config) -> None:
+        self.learners = {"sketch_net": Learner(network, config.sketch)}
+        built_in = {"l2": losses.l2_losses, "masked": losses.masked_losses}
+        self.losses: Callable[[Tensor, Tensor], Metrics] = built_in.get(
+            config.sketch.loss, lambda *pair: {"loss": plugin(config.sketch.loss)(*pair)}
+        )
+
+    def step(self, batch: Batch) -> Metrics:
+        learner = self.learners["sketch_net"]
+        metrics = self.losses(learner(batch.image), batch.sketch)
+        learner.update(metrics["loss"])
+        return metrics
+
+
+class ShapeStage:
     """Minimize L_voxel. A batch's images go through `sketch_net`, or without one as they are."""
 
     def __init__(
-        self, shape_net: ShapeNet, sketch_net: SketchNet | None, config: ShapeConfig
+        self,
+        network: ShapeNetwork,
+        sketch_net: SketchNetwork | None,
+        config: Config,
+        settings: ShapeConfig,
     ) -> None:
-        self.forward, self.optimizer = shared(shape_net), make_optimizer(shape_net, config)
-        self.learners: dict[str, Learner] = {"shape_net": (shape_net, self.optimizer)}
-        self.sketch_net, self.balance = sketch_net and frozen(sketch_net), config.balance
+        self.network, self.learner = network, Learner(network, settings)
+        self.learners = {"shape_net": self.learner}
+        self.sketch_net = sketch_net and fused_for_inference(sketch_net, self.learner.device)
+        self.voxel_loss = partial(losses.voxel_loss, balance=settings.balance)
+        if custom := settings.loss or config.shape.loss:
+            self.voxel_loss = plugin(custom)
 
-    def logits(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+    def predict(self, batch: Batch) -> ShapeOutput:
         maps = batch.image
         if self.sketch_net and len(maps):
             maps = self.sketch_net.sketch(maps)
-        parts = [part for part in (maps, batch.sketch) if len(part)]
-        return self.forward(torch.cat(parts), batch.phase, batch.truth)
+        maps = torch.cat([part for part in (maps, batch.sketch) if len(part)])
+        context = ShapeContext(batch.subgrid, batch.pose_targets)
+        return self.learner.run(self.network.predict, maps, context)
 
-    def step(self, batch: Batch) -> dict[str, Tensor]:
-        logits, figures = self.logits(batch)
-        loss = losses.voxel_loss(logits, batch.occupancy, self.balance)
-        _descend(self.optimizer, loss + _PLACING_WEIGHT * figures.get("placing", 0))
-        return {"loss": loss} | figures
-
-
-class _CriticLoss(nn.Module):
-    """Equation 1 as one module, because a team averages gradients for one forward call."""
-
-    def __init__(self, critic: Critic, penalty_weight: float) -> None:
-        super().__init__()
-        self.critic, self.penalty_weight = critic, penalty_weight
-
-    def forward(self, real: Tensor, fake: Tensor) -> dict[str, Tensor]:
-        real_scores, fake_scores = self.critic(torch.cat([real, fake])).chunk(2)
-        wasserstein = real_scores.mean() - fake_scores.mean()
-        between = real.lerp(fake, torch.rand(len(real), 1, 1, 1, device=real.device))
-        penalty = losses.gradient_penalty(self.critic.with_slope(between)[1])
-        loss = self.penalty_weight * penalty - wasserstein
-        return {"loss": loss, "wasserstein": wasserstein, "penalty": penalty}
+    def step(self, batch: Batch) -> Metrics:
+        logits, auxiliary_loss, metrics = self.predict(batch)
+        loss = self.voxel_loss(logits, batch.occupancy)
+        self.learner.update(loss + auxiliary_loss)
+        return {"loss": loss, **metrics}
 
 
-class Prior:
-    """Train a critic against a generator with WGAN-GP, one step each in turn."""
-
-    def __init__(self, generator: GridDecoder, critic: Critic, config: PriorConfig) -> None:
-        self.generate, self.code_size = shared(generator), generator.seed.in_features
-        self.critic, self.critic_loss = critic, shared(_CriticLoss(critic, config.penalty_weight))
-        self.learners: dict[str, Learner] = {
-            name: (network, make_optimizer(network, config, betas=(0.5, 0.9)))
-            for name, network in {"generator": generator, "critic": critic}.items()
+class PriorStage:
+    def __init__(self, prior: Prior, config: Config) -> None:
+        self.prior, self.config = prior, config.prior
+        self.learners = {
+            name: Learner(network, config.prior, betas=(0.5, 0.9))
+            for name, network in prior.named_children()
+            if list(network.parameters())
         }
 
-    def step(self, batch: Batch) -> dict[str, Tensor]:
-        real = batch.occupancy
-        codes = torch.randn(len(real), self.code_size, device=real.device)
-        # The critic's step leaves the generator as it is, so one pass serves both.
-        fake = self.generate(codes, batch.phase).sigmoid()
-        figures = self.critic_loss(real, fake.detach())
-        _descend(self.learners["critic"][1], figures["loss"])
-        _descend(self.learners["generator"][1], fake, _naturalness(self.critic, fake)[1])
-        return figures
+    def step(self, batch: Batch) -> Metrics:
+        return self.prior.training_step(batch.occupancy, batch.subgrid, self.learners, self.config)
 
 
-class Finetune:
+class FinetuneStage:
     """Minimize L_voxel + alpha * L_natural over the shape network alone."""
 
-    def __init__(self, supervised: Shape, critic: Critic, config: FinetuneConfig) -> None:
-        self.supervised, self.critic, self.config = supervised, frozen(critic), config
+    def __init__(self, supervised: ShapeStage, prior: Prior, config: Config) -> None:
+        self.supervised, self.config = supervised, config.finetune
+        self.prior = fused_for_inference(prior, supervised.learner.device)
         self.learners = supervised.learners
 
-    def step(self, batch: Batch) -> dict[str, Tensor]:
-        logits, figures = self.supervised.logits(batch)
-        voxel = losses.voxel_loss(logits, batch.occupancy, self.config.balance)
-        (supervised,) = torch.autograd.grad(voxel, logits)
+    def step(self, batch: Batch) -> Metrics:
+        logits, auxiliary_loss, metrics = self.supervised.predict(batch)
+        voxel = self.supervised.voxel_loss(logits, batch.occupancy)
+        (voxel_gradient,) = torch.autograd.grad(voxel, logits)
         occupancy = logits.sigmoid()
-        naturalness, slope = _naturalness(self.critic, occupancy)
-        (natural,) = torch.autograd.grad(occupancy, logits, slope)
-        alpha = losses.naturalness_weight(supervised, natural, self.config)
-        # This has the gradient that was put together at the logits.
-        stand_in = logits.flatten() @ supervised.addcmul_(alpha, natural).flatten()
-        _descend(self.supervised.optimizer, stand_in + _PLACING_WEIGHT * figures.get("placing", 0))
+        naturalness, by_occupancy = self.prior.naturalness_loss(occupancy)
+        (natural_gradient,) = torch.autograd.grad(occupancy, logits, by_occupancy)
+        alpha = losses.naturalness_weight(voxel_gradient, natural_gradient, self.config)
+        # Alpha needs both gradients at the logits. This surrogate loss has their weighted sum.
+        surrogate = logits.flatten() @ voxel_gradient.addcmul(alpha, natural_gradient).flatten()
+        self.supervised.learner.update(surrogate + auxiliary_loss)
         loss = voxel + alpha * naturalness
-        return {"loss": loss, "voxel": voxel, "naturalness": naturalness, "alpha": alpha} | figures
-
-
-@torch.no_grad()
-def _naturalness(critic: Critic, occupancy: Tensor) -> tuple[Tensor, Tensor]:
-    """Return L_natural, and its gradient."""
-    scores, slope = critic.with_slope(occupancy)
-    return -scores.mean(), slope.div_(-len(scores))
-
-
-def _descend(
-    optimizer: torch.optim.Optimizer, loss: Tensor, gradient: Tensor | None = None
-) -> None:
-    optimizer.zero_grad()
-    loss.backward(gradient)
-    optimizer.step()
+        return {"loss": loss, "voxel": voxel, "naturalness": naturalness, "alpha": alpha, **metrics}

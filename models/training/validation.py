@@ -10,10 +10,11 @@ from scipy import ndimage
 
 from shapehd.config import NetworkConfig
 from shapehd.geometry.cameras import world_to_viewer
-from shapehd.models.device import best_device
+from shapehd.models.networks.subgrid import WHOLE_GRID
+from shapehd.models.output_frames import output_frame
 from shapehd.models.model import Model
-from shapehd.models.networks.critic import Critic
-from shapehd.models.training.history import record_shape
+from shapehd.models.networks.interfaces import Prior
+from shapehd.models.storage.history import record_shape
 from shapehd.seeds import random_for
 from shapehd.store.dataset import Dataset
 from shapehd.store.view import View
@@ -22,8 +23,8 @@ from shapehd.voxelize.turn import turned
 
 _LEVELS = np.arange(10, 61, 5) / 100
 _LEVEL_VIEWS = 48
-_CERTAIN_ENOUGH = 0.03
-"""Photos are harder than renders, so even a very sure model asks for no more."""
+_MAX_MIN_CONFIDENCE = 0.03
+"""Photos are harder than renders, so even a very confident model asks for no more."""
 _RANKED_SHAPES = 16
 
 Grid = Bool[np.ndarray, "128 128 128"]
@@ -38,18 +39,18 @@ def _sample(
 
 
 def calibrate(model: Model, data: Dataset) -> None:
-    """Set the `level` with the best plain 128^3 IoU from images, and the certainties."""
-    total, certainties = np.zeros(len(_LEVELS)), []
+    """Set the `level` with the best plain 128^3 IoU from images, and the confidences."""
+    total, confidences = np.zeros(len(_LEVELS)), []
     for view, truth in _sample(data, _LEVEL_VIEWS):
         occupancy = model.predict(view, "image").occupancy
-        certainties.append(model.look(view.rgb).certainty)
+        confidences.append(model.detect(view.rgb).confidence)
         inside = occupancy[truth]
         both = (inside[:, None] > _LEVELS).sum(axis=0)
         predicted = (occupancy[occupancy > _LEVELS[0], None] > _LEVELS).sum(axis=0)
         total += both / (predicted + len(inside) - both)
     model.level = float(_LEVELS[total.argmax()])
-    model.usual_certainty = float(np.quantile(certainties, 0.1))
-    model.least_certainty = min(model.usual_certainty / 4, _CERTAIN_ENOUGH)
+    model.typical_confidence = float(np.quantile(confidences, 0.1))
+    model.min_confidence = min(model.typical_confidence / 4, _MAX_MIN_CONFIDENCE)
 
 
 def mean_chamfer(model: Model, data: Dataset, views: int) -> float:
@@ -63,8 +64,8 @@ def mean_chamfer(model: Model, data: Dataset, views: int) -> float:
     return float(np.mean(distances))
 
 
-def follow_shape(model: Model, data: Dataset, folder: Path, step: int) -> None:
-    """Keep the model's idea of one validation shape, seen from where a person would stand."""
+def save_snapshot(model: Model, data: Dataset, folder: Path, step: int) -> None:
+    """Save the prediction for one validation shape, seen from where a person would stand."""
     examples = data.examples("val")
     view = data.standing_view(shape_id := examples.shape_id.iloc[len(examples) // 2])
     occupancy = model.predict(view, model.inputs[-1]).occupancy
@@ -72,19 +73,18 @@ def follow_shape(model: Model, data: Dataset, folder: Path, step: int) -> None:
 
 
 @torch.no_grad()
-def critic_ranks(critic: Critic, data: Dataset, network: NetworkConfig) -> dict[str, float]:
-    """Return how often the critic scores a true shape above a blurred and a damaged copy of it."""
-    wins, stride = [], network.stride
+def prior_accuracy(prior: Prior, data: Dataset, device: torch.device) -> dict[str, float]:
+    """Return how often the prior scores a true shape above a blurred and a damaged copy of it."""
+    wins, stride, frame = [], prior.config.stride, output_frame(prior.config)
     for number, (view, truth) in enumerate(_sample(data, _RANKED_SHAPES, most_views=1)):
-        if network.frame == "viewer":
-            truth = turned(truth, world_to_viewer(view.world_to_camera))
+        truth = frame.target(np.packbits(truth, axis=2), view.world_to_camera, False, WHOLE_GRID)
         grids = np.stack([truth, _blurred(truth), _damaged(truth, random_for("damage", number))])
-        cells = torch.from_numpy(grids[:, ::stride, ::stride, ::stride]).to(best_device())
-        true, *others = critic(cells).tolist()
+        cells = torch.from_numpy(grids[:, ::stride, ::stride, ::stride]).to(device)
+        true, *others = prior.eval()(cells).tolist()
         wins.append([true > other for other in others])
-    return dict(
-        zip(("above_blurred", "above_damaged"), np.mean(wins, axis=0).tolist(), strict=True)
-    )
+    prior.train()
+    blurred, damaged = np.mean(wins, axis=0).tolist()
+    return {"above_blurred": blurred, "above_damaged": damaged}
 
 
 def _blurred(grid: Grid) -> Float[np.ndarray, "128 128 128"]:

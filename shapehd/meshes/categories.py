@@ -58,3 +58,12 @@ def chosen_names(asked: Iterable[str], present: Iterable[str], owner: str) -> li
     if unknown := wanted - names - {"all"}:
         raise ShapeHDError(f"{owner} has no {min(unknown)!r}, only {', '.join(sorted(names))}")
     return sorted(names if "all" in wanted else wanted)
+
+
+def held_out_names(asked: Iterable[str], present: Iterable[str]) -> list[str]:
+    """Return those of the `present` categories that are to be held out. One must be left."""
+    names = {category: plain_name(category) for category in present}
+    wanted = chosen_names(asked, names, "the dataset")
+    if wanted and set(wanted) == set(names.values()):
+        raise ShapeHDError("every category is held out, which leaves none to train on")
+    return sorted(category for category, name in names.items() if name in wanted)

@@ -7,6 +7,7 @@ import trimesh
 
 from shapehd.files import replacing
 from shapehd.meshes.sources import Source
+from shapehd.outputs import OutputFolder
 from shapehd.samples.cars import car
 from shapehd.samples.chairs import chair
 from shapehd.samples.parts import Parts
@@ -18,16 +19,21 @@ GENERATORS = {"car": car, "chair": chair, "plane": plane}
 
 def write_samples(folder: Path, count: int) -> list[Source]:
     """Write `count` shapes of each category. Files that are already right are left untouched."""
-    sources = []
-    for category, generate in GENERATORS.items():
-        for index in range(count):
-            name = f"{category}/{index:04}.ply"
-            content = _ply(generate(random_for("sample", category, index)))
-            if not (folder / name).exists() or (folder / name).read_bytes() != content:
-                with replacing(folder / name) as partial:
-                    partial.write_bytes(content)
-            sources.append(Source(name, category, name, "y", "-z"))
-    return sources
+    contents = {
+        folder / category / f"{index:04}.ply": _ply(generate(random_for("sample", category, index)))
+        for category, generate in GENERATORS.items()
+        for index in range(count)
+    }
+    stale = [p for p, content in contents.items() if not p.is_file() or p.read_bytes() != content]
+    outputs = OutputFolder(folder)
+    outputs.check_replaceable(stale, "move it away, or name another workspace with -w")
+    for path in stale:
+        with replacing(path) as partial:
+            partial.write_bytes(contents[path])
+    for path in contents:
+        outputs.record(path)
+    names = [path.relative_to(folder).as_posix() for path in contents]
+    return [Source(name, name.partition("/")[0], name, "y", "-z") for name in names]
 
 
 def _ply(parts: Parts) -> bytes:

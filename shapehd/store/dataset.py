@@ -5,7 +5,8 @@ states/<name>/           a state's content id, and its tables
 views/, grids/, skips/   the shards
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from copy import copy
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -13,13 +14,13 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, UInt8
+from jaxtyping import Bool, Float, UInt8
 
-from shapehd.errors import ShapeHDError
+from shapehd.errors import DamagedFileError, ShapeHDError
 from shapehd.files import read_manifest
-from shapehd.meshes.categories import chosen_names, plain_name
+from shapehd.meshes.categories import held_out_names
 from shapehd.seeds import fingerprint
-from shapehd.store.shards import FORMAT_VERSION, Shard
+from shapehd.store.shards import FORMAT_VERSION, DamagedShardError, Shard, read_records
 from shapehd.store.view import View
 
 MANIFEST = "dataset.json"
@@ -30,7 +31,7 @@ class Dataset:
     """One state of a workspace's dataset, by default the current. See `shapehd.open_dataset`."""
 
     def __init__(self, folder: Path, state: str | None = None) -> None:
-        if not self.exists(folder):
+        if not (state or self.exists(folder)):
             raise ShapeHDError(
                 f"{folder.parent} has no dataset: make one with `shapehd dataset MESHES`"
             )
@@ -39,7 +40,7 @@ class Dataset:
         """Names these very tables and shards."""
         self._tables = folder / "states" / self.state
         if not (self._tables / STATE_MANIFEST).is_file():
-            raise ShapeHDError(f"{folder} has no state {self.state}")
+            raise DamagedFileError(f"{folder} has no state {self.state}")
         self.id: str = read_manifest(self._tables / STATE_MANIFEST, FORMAT_VERSION)["id"]
         """Equal for datasets with the same shapes, splits, views and grids."""
         self.shapes = self.table("shapes")
@@ -53,11 +54,33 @@ class Dataset:
     def exists(folder: Path) -> bool:
         return (folder / MANIFEST).exists()
 
+    @classmethod
+    def if_whole(cls, folder: Path, state: str | None = None) -> Self | None:
+        """Return a state, or None if it is missing or any of its tables is damaged."""
+        if (folder / (f"states/{state}/{STATE_MANIFEST}" if state else MANIFEST)).exists():
+            with suppress(DamagedFileError):
+                data = cls(folder, state)
+                _ = data.views  # This table is read only when it is asked for.
+                return data
+        return None
+
+    @classmethod
+    def with_id(cls, folder: Path, content_id: str) -> Self | None:
+        """Return a state with this content id, if `folder` still has one."""
+        for path in folder.glob(f"states/*/{STATE_MANIFEST}"):
+            with suppress(DamagedFileError):
+                if read_manifest(path, FORMAT_VERSION)["id"] == content_id:
+                    return cls(folder, path.parent.name)
+        return None
+
     def table(self, name: str) -> pd.DataFrame:
         try:
             return pd.read_parquet(self._tables / f"{name}.parquet")
         except (OSError, ValueError) as error:
-            raise ShapeHDError(f"{self._tables / name}.parquet is missing or damaged") from error
+            raise DamagedFileError(
+                f"{self._tables / name}.parquet is missing or damaged: "
+                "`shapehd dataset` writes it again"
+            ) from error
 
     @cached_property
     def views(self) -> pd.DataFrame:
@@ -105,19 +128,43 @@ class Dataset:
         """Return a copy in which these categories have test shapes only."""
         if not categories:
             return self
-        names = {category: plain_name(category) for category in self.shapes.category.unique()}
-        wanted = chosen_names(categories, names, "the dataset")
-        if set(wanted) == set(names.values()):
-            raise ShapeHDError("every category is held out, which leaves none to train on")
-        rest = copy(self)
-        rest.held_out = sorted(category for category, name in names.items() if name in wanted)
-        hidden = self.shapes.category.isin(rest.held_out) & (self.shapes.split != "test")
+        held_out = held_out_names(categories, self.shapes.category.unique())
+        hidden = self.shapes.category.isin(held_out) & (self.shapes.split != "test")
+        rest = self.without(self.shapes.shape_id[hidden])
+        rest.held_out = held_out
+        return rest
+
+    def without(self, shape_ids: Collection[str]) -> Self:
+        """Return a copy in which these shapes are in no split."""
+        rest, hidden = copy(self), self.shapes.shape_id.isin(shape_ids)
         rest.shapes = self.shapes.assign(split=self.shapes.split.astype(str).mask(hidden, ""))
         return rest
 
+    def shape_ids(self, split: str) -> list[str]:
+        return sorted(self.shapes.shape_id[self.shapes.split == split])
+
+    def signatures(self, shape_ids: Sequence[str]) -> Float[np.ndarray, "shapes 10"]:
+        """Return each mesh's signature, which is the same for any copy of its geometry."""
+        places = self.places.loc[shape_ids, ["grid_shard", "grid_row"]]
+        try:
+            return np.reshape([self._signatures[*place] for place in places.to_numpy()], (-1, 10))
+        except KeyError as error:
+            raise DamagedShardError(self.folder / error.args[0][0]) from error
+
+    def copies_of(self, signatures: Sequence[Sequence[float]]) -> set[str]:
+        """Return the shapes whose geometry is that of one of `signatures`."""
+        from shapehd.store.splits import has_copy  # SciPy is slow to import.
+
+        shape_ids = self.shapes.shape_id[self.shapes.has_grid].to_numpy()
+        return set(shape_ids[has_copy(self.signatures(list(shape_ids)), signatures)])
+
+    @cached_property
+    def _signatures(self) -> dict[tuple[str, int], list[float]]:
+        return {(r.shard, r.row): r.signature for r in read_records(self.folder, "grids")}
+
     def content_id(self, split: str, *, views: bool, grids: bool) -> str:
         """Identify one part of the content, which stays the same when only others change."""
-        places = self.places.loc[sorted(self.shapes.shape_id[self.shapes.split == split])]
+        places = self.places.loc[self.shape_ids(split)]
         return fingerprint(places[["view_checksum"] * views + ["grid_checksum"] * grids].to_csv())
 
     def _place(self, shape_id: str, *columns: str) -> list:

@@ -115,6 +115,12 @@ def assign_splits(
     return splits
 
 
+def has_copy(signatures: np.ndarray, others: Sequence[Sequence[float]]) -> np.ndarray:
+    """Say for each of `signatures` whether one of `others` is of the same mesh."""
+    tree = KDTree(np.reshape(others, (-1, signatures.shape[1])))
+    return np.isfinite(tree.query(signatures, p=np.inf, distance_upper_bound=1.5 * _ALIKE)[0])
+
+
 def _groups(rows: pd.DataFrame) -> pd.Series:
     """Link the rows that have one geometry or one ShapeNet id, and name each group."""
     steps = np.rint(np.array(rows.signature.tolist()) / (_ALIKE / 2))

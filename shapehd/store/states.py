@@ -1,7 +1,8 @@
 """Writing a new state of the dataset, and clearing out the old ones."""
 
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shapehd.errors import ShapeHDError
+from shapehd.errors import DamagedFileError, ShapeHDError
 from shapehd.files import read_manifest, replacing, write_json
 from shapehd.meshes.sources import Source
 from shapehd.seeds import fingerprint
@@ -21,6 +22,7 @@ from shapehd.store.shards import (
     Part,
     Record,
     Shard,
+    read_records,
     shard_paths,
 )
 from shapehd.store.splits import LEDGER_COLUMNS, GivenSplits, leaks, update_ledger
@@ -32,12 +34,16 @@ _SHAPES_AT_A_TIME = 1024
 
 def read_ledger(folder: Path) -> pd.DataFrame:
     """Return the split of every shape that the dataset has ever had."""
-    if not (folder / _LEDGER).exists():
-        return pd.DataFrame(columns=LEDGER_COLUMNS)
-    try:
+    with suppress(FileNotFoundError, ValueError):
         return pd.read_parquet(folder / _LEDGER)
-    except ValueError as error:
-        raise ShapeHDError(f"{folder / _LEDGER} is damaged") from error
+    # The ledger is missing or damaged, and every state has the splits of its own shapes.
+    states = (Dataset.if_whole(folder, path.name) for path in sorted(folder.glob("states/*")))
+    splits = {s.shape_id: s.split for data in states if data for s in data.shapes.itertuples()}
+    if not splits and (folder / _LEDGER).exists():
+        raise ShapeHDError(f"{folder / _LEDGER} is damaged: delete it to draw the splits again")
+    records = (record for part in PARTS if splits for record in read_records(folder, part))
+    rows = {r.shape_id: (r.shape_id, splits.get(r.shape_id), "", r.signature) for r in records}
+    return pd.DataFrame(rows.values(), columns=LEDGER_COLUMNS).dropna()
 
 
 def commit_state(
@@ -51,7 +57,7 @@ def commit_state(
 
     A shape that would give a held-out one away joins the `skipped`, which map paths to reasons.
     """
-    if Dataset.exists(folder):
+    with suppress(FileNotFoundError, DamagedFileError):
         read_manifest(folder / MANIFEST, FORMAT_VERSION)  # A later release's is left alone.
     sources = sorted(sources, key=lambda source: source.shape_id)
     views, grids = ([made[part].get(s.shape_id, _ABSENT) for s in sources] for part in PARTS)
@@ -92,7 +98,7 @@ def commit_state(
     content_id = fingerprint(content.to_csv(index=False))
     name = fingerprint(content_id, [part.to_csv(index=False) for part in tables.values()])
     state = folder / "states" / name
-    if not (state / STATE_MANIFEST).exists():
+    if not Dataset.if_whole(folder, name):
         for title, part in tables.items():
             _write_table(state / f"{title}.parquet", part)
         _write_views(state / "views.parquet", folder, tables["places"])
@@ -102,13 +108,16 @@ def commit_state(
     return Dataset(folder)
 
 
-def prune(data: Dataset) -> int:
-    """Delete the other states, and the shards that only they use. Returns the bytes freed."""
+def prune(data: Dataset, keep: Collection[str]) -> int:
+    """Delete the states but this and `keep`, and the shards that only they use. Returns bytes."""
+    used, freed = set[str](), 0
     for state in (data.folder / "states").iterdir():
-        if state.name != data.state:
+        if state.name in (data.state, *keep):
+            places = Dataset(data.folder, state.name).places
+            used |= {*places.view_shard, *places.grid_shard}
+        else:
             (state / STATE_MANIFEST).unlink(missing_ok=True)  # First, so that no half is left.
             shutil.rmtree(state)
-    used, freed = {*data.places.view_shard, *data.places.grid_shard}, 0
     for part in PARTS:
         for path in shard_paths(data.folder, part):
             if f"{part}/{path.name}" not in used:

@@ -1,5 +1,6 @@
-"""What a stage's folder keeps of how its training went. A finished model takes a copy along."""
+"""A stage's training curves and snapshots. A finished model takes a copy along."""
 
+import filecmp
 import shutil
 from pathlib import Path
 
@@ -13,12 +14,12 @@ from shapehd.images import Picture
 _CURVES = "curves.jsonl"
 
 Curves = dict[str, dict[int, float]]
-"""Each figure's value at each step."""
+"""Each metric's value at each step."""
 
 
-def record(folder: Path, step: int, figures: dict[str, float]) -> None:
+def record(folder: Path, step: int, metrics: dict[str, float]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    append_json_line(folder / _CURVES, [step, figures])
+    append_json_line(folder / _CURVES, [step, metrics])
 
 
 def record_shape(
@@ -39,12 +40,23 @@ def copy_history(folder: Path, model_folder: Path, stage: StageName) -> None:
         shutil.copyfile(path, target / path.name)
 
 
+def checkpoints_of(model_folder: Path, checkpoints: Path) -> dict[StageName, Path]:
+    """Return the stage folders that a model was exported from, which have its very curves."""
+    return {
+        stage: curves.parent
+        for stage in STAGES
+        if (own := model_folder / "history" / stage / _CURVES).exists()
+        for curves in checkpoints.glob(f"{stage}-*/{_CURVES}")
+        if filecmp.cmp(own, curves, shallow=False)
+    }
+
+
 def stage_curves(folder: Path) -> Curves:
-    """Where a resumed run took steps again, the later figures count."""
+    """Where a resumed run took steps again, the later metrics count."""
     curves: Curves = {}
     path = folder / _CURVES
-    for step, figures in json_lines(path.read_bytes() if path.exists() else b""):
-        for name, value in figures.items():
+    for step, metrics in json_lines(path.read_bytes() if path.exists() else b""):
+        for name, value in metrics.items():
             curves.setdefault(name, {})[step] = value
     return curves
 

@@ -1,6 +1,7 @@
-"""The `export` command: the dataset as ordinary files. It is no flow, and starts no server."""
+"""Exporting the dataset as ordinary files."""
 
-from argparse import Namespace
+import re
+from contextlib import suppress
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,9 +9,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from shapehd import open_dataset
 from shapehd.errors import ShapeHDError
-from shapehd.files import write_json
+from shapehd.files import read_manifest, write_json
 from shapehd.geometry.cameras import IMAGE_SIZE, pixel_directions, ray_length
 from shapehd.meshes.categories import plain_name
 from shapehd.progress import on_all_cores
@@ -20,20 +20,23 @@ from shapehd.store.view import View
 from shapehd.voxelize.files import write_binvox
 
 DEPTH_STEPS = 10_000
-"""To a unit of length, in the 16-bit depth images."""
+"""The levels of the 16-bit depth images to a unit of length."""
 
 _INDEX = "shapes.json"
+_OUR_FILE = re.compile(r"grid\.binvox|cameras\.json|\d+_(rgb|z_depth|normal|silhouette)\.png")
 
 
-def export_command(arguments: Namespace) -> None:
-    data = open_dataset(arguments.workspace)
-    print(
-        f"{export(data, arguments.out, arguments.names, arguments.only)} shapes in {arguments.out}"
-    )
+def export(
+    data: Dataset,
+    out: Path,
+    names: Sequence[str] = (),
+    only: str | None = None,
+    overwrite: bool = False,
+) -> int:
+    """Write the shapes or categories that are named, or else all. Returns how many shapes.
 
-
-def export(data: Dataset, out: Path, names: Sequence[str] = (), only: str | None = None) -> int:
-    """Write the shapes or categories that are named, or else all. Returns how many shapes."""
+    An earlier export of the same dataset is added to, and one of another is replaced.
+    """
     shapes = data.shapes
     if names:
         categories, chosen = shapes.category.map(plain_name), np.zeros(len(shapes), bool)
@@ -42,9 +45,18 @@ def export(data: Dataset, out: Path, names: Sequence[str] = (), only: str | None
                 raise ShapeHDError(f"the dataset has no shape or category {name!r}")
             chosen |= matches.to_numpy()
         shapes = shapes[chosen]
-    if out.is_dir() and any(out.iterdir()) and not (out / _INDEX).exists():
-        raise ShapeHDError(f"{out} holds other files: export to a new folder")
-    index = shapes[["shape_id", "category", "split", "source"]].to_dict("records")
+    earlier = _earlier_export(out)
+    exported = {row["shape_id"] for row in earlier["shapes"]} if earlier else set()
+    if not overwrite:
+        if not earlier and out.is_dir() and any(out.iterdir()):
+            raise ShapeHDError(f"{out} holds other files: export to a new folder, or give --overwrite")
+        for path in (p for s in shapes.shape_id if s not in exported for p in _our_files(out, s)):
+            raise ShapeHDError(f"{path} is not of the earlier export: move it, or give --overwrite")
+    if earlier and earlier["id"] != data.id:
+        while exported:
+            _remove(out, exported.pop())
+    listed = data.shapes[data.shapes.shape_id.isin(exported | set(shapes.shape_id))]
+    index = listed[["shape_id", "category", "split", "source"]].to_dict("records")
     write_json(out / _INDEX, {"format_version": FORMAT_VERSION, "id": data.id, "shapes": index})
     view_rows = data.views.groupby("shape_id").indices
 
@@ -62,6 +74,29 @@ def export(data: Dataset, out: Path, names: Sequence[str] = (), only: str | None
 
     on_all_cores("export", write, list(shapes.itertuples()), "shapes")
     return len(shapes)
+
+
+def _earlier_export(out: Path) -> dict[str, Any] | None:
+    with suppress(OSError, ShapeHDError, LookupError, TypeError):
+        index = read_manifest(out / _INDEX, FORMAT_VERSION)
+        fields = {"shape_id", "category", "split", "source"}
+        if re.fullmatch("[0-9a-f]{16}", index["id"]) and all(set(s) == fields for s in index["shapes"]):
+            return index
+    return None
+
+
+def _our_files(out: Path, shape_id: str) -> list[Path]:
+    is_inside = (folder := out / shape_id).resolve().is_relative_to(out.resolve())
+    return [path for path in folder.glob("*") if is_inside and _OUR_FILE.fullmatch(path.name)]
+
+
+def _remove(out: Path, shape_id: str) -> None:
+    """Delete a shape's exported files, and the folders that this leaves empty."""
+    for path in (paths := _our_files(out, shape_id)):
+        path.unlink()
+    with suppress(OSError):
+        for folder in paths[0].relative_to(out).parents[:-1] if paths else ():
+            (out / folder).rmdir()
 
 
 def _write_view(view: View, folder: Path, number: int) -> dict[str, Any]:

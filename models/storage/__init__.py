@@ -1,0 +1,1 @@
+"""Checkpoints and finished models on disk."""

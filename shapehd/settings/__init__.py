@@ -1,0 +1,1 @@
+"""Where a command's settings come from. `shapehd.config` says what each one means."""
