@@ -22,11 +22,11 @@ from shapehd.meshes.mesh import load_mesh
 from shapehd.meshes.reader import Reader
 from shapehd.meshes.sources import Source
 from shapehd.meshes.tree import Tree
-from shapehd.render.raster import touched_pixels
-from shapehd.render.scenery import Scenery
-from shapehd.render.shots import Shot, plan_shots
+from shapehd.render.backgrounds import Backgrounds
+from shapehd.render.raster import covered_pixels
+from shapehd.render.sampling import ViewSpec, sample_specs
 from shapehd.render.stock import path_integrator, stock_scene, stock_shapes
-from shapehd.render.surface import textures_of
+from shapehd.render.tracing import resolve_textures
 from shapehd.render.variant import SCALAR, SCALAR_NOTICE, best_variant
 from shapehd.seeds import random_for
 from shapehd.store.shards import Shard, shard_paths
@@ -43,7 +43,7 @@ def time_rendering(
 ) -> Iterator[dict[str, Any]]:
     if (variant := best_variant(gpu=config.render.device == "auto")) == SCALAR:
         sys.exit(SCALAR_NOTICE)
-    builder, scenery = make_builder(root, scratch, config, variant), Scenery(config.render)
+    builder, backgrounds = make_builder(root, scratch, config, variant), Backgrounds(config.render)
     path = mi.load_dict(path_integrator(config.render.bounces))
     stock = mi.load_dict({"type": "aov", "aovs": "depth:depth,normal:geo_normal", "image": path})
     for source in sources:  # A worker reads each HDR map and photo once, for thousands of shapes.
@@ -51,10 +51,14 @@ def time_rendering(
 
     for source in sources:
         mesh = load_mesh(Reader(Tree(root), source.path), source.up, source.front)
-        textures = textures_of(mesh, random_for(config.render.seed, source.shape_id, "material"))
-        shots = plan_shots(source.shape_id, range(config.render.views), config.render.seed, scenery)
+        textures = resolve_textures(
+            mesh, random_for(config.render.seed, source.shape_id, "material")
+        )
+        specs = sample_specs(
+            source.shape_id, range(config.render.views), config.render, backgrounds
+        )
         shapes = stock_shapes(mesh, textures)
-        scenes = [stock_scene(shapes, shot) for shot in shots]
+        scenes = [stock_scene(shapes, spec) for spec in specs]
         with dr.scoped_set_flag(dr.JitFlag.KernelHistory):
             start = time.perf_counter()
             images = [np.array(mi.render(s, integrator=stock, spp=_STOCK_SAMPLES)) for s in scenes]
@@ -66,27 +70,27 @@ def time_rendering(
         (stored,) = shard_paths(scratch, "views")
 
         errors = []
-        for number, shot in enumerate(shots[:_COMPARED]):
-            touched = touched_pixels(mesh.triangles, shot.world_to_camera[None])[0]
-            box = bounds(touched)
-            scene = stock_scene(shapes, shot, box)
+        for number, spec in enumerate(specs[:_COMPARED]):
+            covered = covered_pixels(mesh.triangles, [spec.camera])[0]
+            box = bounds(covered)
+            scene = stock_scene(shapes, spec, box)
             clean = np.array(mi.render(scene, integrator=path, spp=_REFERENCE_SAMPLES, seed=1))
-            pictures = Shard(stored).view(number).rgb[box], _picture(images[number][box], shot, box)
-            errors.append((np.float32(pictures) - _picture(clean, shot, box))[:, touched[box]])
+            pictures = Shard(stored).view(number).rgb[box], _picture(images[number][box], spec, box)
+            errors.append((np.float32(pictures) - _picture(clean, spec, box))[:, covered[box]])
         ours, theirs = np.sqrt(np.mean(np.concatenate(errors, axis=1) ** 2, axis=(1, 2))).tolist()
         yield {
             "baseline": "mitsuba",
             "case": source.shape_id,
             "variant": variant,
             "triangles": len(mesh.triangles),
-            "shapehd_ms": our_ms / len(shots),
-            "baseline_ms": stock_ms / len(shots),
+            "shapehd_ms": our_ms / len(specs),
+            "baseline_ms": stock_ms / len(specs),
             "shapehd_error": ours,
             "baseline_error": theirs,
-            "kB_a_view": stored.stat().st_size / 1000 / len(shots),
+            "kB_a_view": stored.stat().st_size / 1000 / len(specs),
         }
 
 
-def _picture(rgba: np.ndarray, shot: Shot, box: tuple[slice, ...]) -> np.ndarray:
+def _picture(rgba: np.ndarray, spec: ViewSpec, box: tuple[slice, ...]) -> np.ndarray:
     light, coverage = rgba[..., :3], rgba[..., 3:4]
-    return to_srgb(np.minimum(light, coverage) + (1 - coverage) * to_linear(shot.behind[box]))
+    return to_srgb(np.minimum(light, coverage) + (1 - coverage) * to_linear(spec.backplate[box]))

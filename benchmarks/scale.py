@@ -8,6 +8,7 @@ import time
 import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from shapehd.config import SourceConfig
 from shapehd.flows.build.jobs import work_key
 from shapehd.flows.build.plan import recipes_for
 from shapehd.flows.tracking.runs import mlflow
+from shapehd.geometry.cameras import Camera
 from shapehd.meshes.digests import Digests
 from shapehd.meshes.reader import find_beside
 from shapehd.meshes.sources import find_sources
@@ -94,7 +96,7 @@ def tables(shapes: int, scratch: Path) -> Iterator[Result]:
     blank = np.zeros((256, 256)), np.zeros((256, 256, 3)), np.eye(3), np.eye(4)
     view = view_row(View(np.zeros((1, 1, 3), np.uint8), *blank), "white")
     rows = {
-        "views": [view | {"view": n, "azimuth": 0.0, "elevation": 0.0} for n in range(20)],
+        "views": [view | {"view": n} | asdict(Camera(0, 0)) for n in range(20)],
         "grids": [grid_row(np.pad(np.ones((8, 8, 8), bool), 60))],
     }
     for start in range(0, len(sources), 32):

@@ -13,6 +13,7 @@ from shapehd.files import replacing, write_json
 from shapehd.flows.tracking.runs import tracked_run
 from shapehd.progress import on_all_cores
 from shapehd.store.dataset import Dataset
+from shapehd.store.shards import CAMERA_COLUMNS
 from shapehd.workspace import Workspace
 
 _ROWS_A_SHEET = 24
@@ -34,9 +35,7 @@ def check(workspace: Path = DEFAULT_WORKSPACE) -> Checked:
     with tracked_run(place, "check", {}) as run:
         run.log_dataset(data, "checked")
         ids = data.shapes.shape_id
-        angles = np.split(
-            data.views[["azimuth", "elevation"]].to_numpy(), data.shapes.views.cumsum()
-        )
+        angles = np.split(data.views[CAMERA_COLUMNS].to_numpy(), data.shapes.views.cumsum())
         shapes = list(zip(ids, angles, data.shapes.has_grid, strict=False))
         found = on_all_cores("check", lambda shape: find_fault(data, *shape), shapes, "shapes")
         faults = {shape_id: fault for shape_id, fault in zip(ids, found, strict=True) if fault}

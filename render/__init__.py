@@ -1,1 +1,1 @@
-"""Mesh to views. The only importer of Mitsuba."""
+"""Rendering meshes to views. This is the only package that imports Mitsuba."""

@@ -1,4 +1,4 @@
-"""Which HDR maps and photos a config names. Listing them needs no Mitsuba."""
+"""Listing the HDR maps and photos that a config names, without importing Mitsuba."""
 
 from pathlib import Path
 
@@ -14,18 +14,18 @@ _PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
 
 
 class SceneryError(ShapeHDError):
-    """A fault of the scenery, which no mesh is to blame for."""
+    """An HDR map or photo cannot be read, so the build stops instead of skipping the mesh."""
 
 
-def scenery_files(config: RenderConfig) -> tuple[list[Path], list[Path]]:
-    """Return the HDR maps and the photos. A list is empty where the built-in ones are to serve."""
+def background_files(config: RenderConfig) -> tuple[list[Path], list[Path]]:
+    """Return the HDR maps and the photos. An empty list means that the built-in ones are used."""
     return _list(config.hdri, _HDR_SUFFIXES), _list(config.photos, _PHOTO_SUFFIXES)
 
 
 def scenery_id(config: RenderConfig, digests: Digests) -> str:
     """Return an id that changes when a file is added, removed or edited, but not when moved."""
     tree = Tree(Path("/"))
-    entries = ((tree.find(str(path)[1:]) for path in paths) for paths in scenery_files(config))
+    entries = ((tree.find(str(path)[1:]) for path in paths) for paths in background_files(config))
     return fingerprint([[entry and digests.of(tree, entry) for entry in kind] for kind in entries])
 
 

@@ -1,6 +1,6 @@
-"""A mesh, its cameras and its lights, as arrays that lanes gather from.
+"""A mesh, its cameras and its lights, as arrays for the wavefront tracer to gather from.
 
-Mitsuba finds the intersections, in one merged mesh. All else is plain data, so a single compiled
+Mitsuba intersects rays with one merged mesh. Everything else is plain data, so a single compiled
 kernel serves all shapes.
 """
 
@@ -12,26 +12,26 @@ import mitsuba as mi
 import numpy as np
 
 from shapehd.color import to_linear
-from shapehd.geometry.cameras import DISTANCE, FOCAL_PX, IMAGE_SIZE
+from shapehd.geometry.cameras import IMAGE_SIZE
 from shapehd.meshes.mesh import Mesh
 from shapehd.meshes.reader import Texture
-from shapehd.render.lanes import Lanes, floats, integers
-from shapehd.render.lighting import LIGHT_HEIGHT, PICKS
-from shapehd.render.shots import Shot
-from shapehd.render.surface import mitsuba_mesh
+from shapehd.render.arrays import JitArray, floats, integers
+from shapehd.render.lighting import MAP_HEIGHT, TABLE_SIZE
+from shapehd.render.sampling import ViewSpec
+from shapehd.render.tracing import mitsuba_mesh
 
-_LIFT = 2e-5
-"""How far above a surface a ray starts, so that rounding cannot put it below."""
+_RAY_EPSILON = 2e-5
+"""Secondary rays start this far above a surface, to avoid self-intersection."""
 
 
-class Met(NamedTuple):
-    """Where a ray meets the mesh, and that side's look. Where it `hits` nothing, the rest is 0."""
+class Intersection(NamedTuple):
+    """An intersection's other fields are 0 where the ray misses, so that it is not `valid`."""
 
-    hits: Lanes
-    distance: Lanes
-    point: Lanes
-    normal: Lanes
-    albedo: Lanes
+    valid: JitArray
+    distance: JitArray
+    point: JitArray
+    normal: JitArray
+    albedo: JitArray
 
 
 class Surface:
@@ -48,94 +48,101 @@ class Surface:
         self.texels = integers(texels.view("<u4").ravel())
         self.linear = floats(to_linear(np.arange(256, dtype=np.uint8)))
 
-    def meet(self, ray: Lanes, coherent: bool) -> Met:
+    def intersect(self, ray: JitArray, coherent: bool) -> Intersection:
         hit = self.scene.ray_intersect_preliminary(ray, coherent=coherent)
-        hits = hit.is_valid()
-        face = dr.select(hits, hit.prim_index, 0)
+        valid = hit.is_valid()
+        face = dr.select(valid, hit.prim_index, 0)
         normal = mi.Vector3f(dr.gather(mi.Vector4f, self.normals, face).xyz)
         from_behind = dr.dot(normal, ray.d) > 0
-        normal = dr.select(from_behind, -normal, normal) & hits
+        normal = dr.select(from_behind, -normal, normal) & valid
         side = 2 * face + mi.UInt32(from_behind)
         start, width, height, _ = dr.gather(mi.Vector4u, self.layouts, side)
 
-        b, c = hit.prim_uv & hits
+        b, c = hit.prim_uv & valid
         weights = mi.Vector4f(1 - b - c, b, c, 0)
         u, v = (dr.dot(dr.gather(mi.Vector4f, self.uv, 2 * side + at), weights) for at in (0, 1))
         row = dr.minimum(mi.UInt32((v - dr.floor(v)) * height), height - 1)
         column = dr.minimum(mi.UInt32((u - dr.floor(u)) * width), width - 1)
-        texel = dr.gather(mi.UInt32, self.texels, start + row * width + column, hits)
+        texel = dr.gather(mi.UInt32, self.texels, start + row * width + column, valid)
         albedo = [dr.gather(mi.Float, self.linear, texel >> shift & 255) for shift in (0, 8, 16)]
-        distance = hit.t & hits
-        point = mi.Point3f(ray(distance) + _LIFT * normal)
-        return Met(hits, distance, point, normal, mi.Color3f(*albedo))
+        distance = hit.t & valid
+        point = mi.Point3f(ray(distance) + _RAY_EPSILON * normal)
+        return Intersection(valid, distance, point, normal, mi.Color3f(*albedo))
 
-    def blocks(self, ray: Lanes, active: Lanes) -> Lanes:
+    def occluded(self, ray: JitArray, active: JitArray) -> JitArray:
         return self.scene.ray_test(ray, False, active)
 
 
-class Camera:
-    """Each lane's pixel, which is a flat index into an array of (shot, row, column)."""
+class Sensor:
+    """The sensor generates camera rays. `pixel` is a flat index into (view, row, column)."""
 
-    def __init__(self, shots: Sequence[Shot], pixel: Lanes) -> None:
-        self.shot = pixel // IMAGE_SIZE**2
-        seeds = integers([shot.seed for shot in shots])
-        self.seed = dr.gather(mi.UInt32, seeds, self.shot) + pixel % IMAGE_SIZE**2
+    def __init__(self, specs: Sequence[ViewSpec], pixel: JitArray) -> None:
+        self.view = pixel // IMAGE_SIZE**2
+        seeds = integers([spec.seed for spec in specs])
+        self.seed = dr.gather(mi.UInt32, seeds, self.view) + pixel % IMAGE_SIZE**2
         self.corner = mi.Vector2f(pixel % IMAGE_SIZE, pixel // IMAGE_SIZE % IMAGE_SIZE)
-        turns = floats([shot.world_to_camera[:3, :3] for shot in shots])
-        self.to_world = dr.gather(mi.Matrix3f, turns, self.shot).T
+        cameras = [spec.camera for spec in specs]
+        rotations = floats([camera.world_to_camera[:3, :3] for camera in cameras])
+        self.to_world = dr.gather(mi.Matrix3f, rotations, self.view).T
+        lenses = floats([(camera.focal_px, camera.distance) for camera in cameras], padded=True)
+        self.focal_px, self.distance, _, _ = dr.gather(mi.Vector4f, lenses, self.view)
 
-    def ray(self, within: Lanes) -> Lanes:
-        direction = dr.normalize(mi.Vector3f(*(self.corner + within - IMAGE_SIZE / 2), FOCAL_PX))
-        return mi.Ray3f(self.to_world @ mi.Vector3f(0, 0, -DISTANCE), self.to_world @ direction)
+    def ray(self, offset: JitArray) -> JitArray:
+        through = mi.Vector3f(*(self.corner + offset - IMAGE_SIZE / 2), self.focal_px)
+        origin = self.to_world @ mi.Vector3f(0, 0, -self.distance)
+        return mi.Ray3f(origin, self.to_world @ dr.normalize(through))
 
 
-class Sky:
-    """The environment map of each lane's shot. Directions are in the world frame."""
+class Environment:
+    """Each lane is lit by its view's environment map. Directions are in the world frame."""
 
-    def __init__(self, shots: Sequence[Shot], shot: Lanes) -> None:
-        lights = {id(shot.light): shot.light for shot in shots}
-        numbers = integers([list(lights).index(id(shot.light)) for shot in shots])
-        self.light = dr.gather(mi.UInt32, numbers, shot)
-        self.to_map = dr.gather(mi.Matrix3f, floats([s.world_to_light for s in shots]), shot)
-        self.texels = floats([np.dstack([one.radiance, one.density]) for one in lights.values()])
-        self.open_air = floats([light.unshadowed for light in lights.values()], padded=True)
-        self.picks = integers([light.picks for light in lights.values()])
+    def __init__(self, specs: Sequence[ViewSpec], view: JitArray) -> None:
+        lights = {id(spec.light): spec.light for spec in specs}
+        numbers = integers([list(lights).index(id(spec.light)) for spec in specs])
+        self.light = dr.gather(mi.UInt32, numbers, view)
+        self.to_map = dr.gather(mi.Matrix3f, floats([s.world_to_light for s in specs]), view)
+        self.texels = floats([np.dstack([one.radiance, one.pdf]) for one in lights.values()])
+        self.irradiance = floats([light.unshadowed for light in lights.values()], padded=True)
+        self.sample_table = integers([light.sample_table for light in lights.values()])
 
-    def aim(self, pick: Lanes, within: Lanes) -> tuple[Lanes, Lanes, Lanes]:
-        """Draw a direction, and return it with its radiance and density."""
-        texel = dr.gather(mi.UInt32, self.picks, self.light * PICKS + mi.UInt32(pick.x * PICKS))
-        row, column = mi.Float(texel // (2 * LIGHT_HEIGHT)), mi.Float(texel % (2 * LIGHT_HEIGHT))
-        step = dr.pi / LIGHT_HEIGHT
-        y = dr.lerp(dr.cos(row * step), dr.cos((row + 1) * step), within.y)
-        sine, cosine = dr.sincos((column + within.x) * step)
+    def sample_direction(
+        self, sample: JitArray, offset: JitArray
+    ) -> tuple[JitArray, JitArray, JitArray]:
+        """Importance-sample a direction, and return it with its radiance and pdf."""
+        entry = self.light * TABLE_SIZE + mi.UInt32(sample.x * TABLE_SIZE)
+        texel = dr.gather(mi.UInt32, self.sample_table, entry)
+        row, column = mi.Float(texel // (2 * MAP_HEIGHT)), mi.Float(texel % (2 * MAP_HEIGHT))
+        step = dr.pi / MAP_HEIGHT
+        y = dr.lerp(dr.cos(row * step), dr.cos((row + 1) * step), offset.y)
+        sine, cosine = dr.sincos((column + offset.x) * step)
         radius = dr.safe_sqrt(1 - y * y)
         return self.to_map.T @ mi.Vector3f(radius * sine, y, -radius * cosine), *self._texel(texel)
 
-    def look(self, direction: Lanes) -> tuple[Lanes, Lanes]:
-        """Return the radiance from a direction, and `aim`'s density there."""
-        row, column = self._place(direction)
-        return self._texel(mi.UInt32(row) * 2 * LIGHT_HEIGHT + mi.UInt32(column))
+    def evaluate(self, direction: JitArray) -> tuple[JitArray, JitArray]:
+        """Return the radiance from a direction, and the pdf with which it would be sampled."""
+        row, column = self._map_position(direction)
+        return self._texel(mi.UInt32(row) * 2 * MAP_HEIGHT + mi.UInt32(column))
 
-    def unshadowed(self, normal: Lanes) -> Lanes:
-        """Return the radiance of a white surface in the open."""
-        row, column = self._place(normal)
-        width = 2 * LIGHT_HEIGHT + 1
-        corner = (self.light * (LIGHT_HEIGHT + 1) + mi.UInt32(row)) * width + mi.UInt32(column)
+    def unshadowed(self, normal: JitArray) -> JitArray:
+        """Return the radiance of a white diffuse surface that nothing occludes."""
+        row, column = self._map_position(normal)
+        width = 2 * MAP_HEIGHT + 1
+        corner = (self.light * (MAP_HEIGHT + 1) + mi.UInt32(row)) * width + mi.UInt32(column)
         a, b, c, d = (
-            mi.Color3f(dr.gather(mi.Vector4f, self.open_air, corner + step).xyz)
+            mi.Color3f(dr.gather(mi.Vector4f, self.irradiance, corner + step).xyz)
             for step in (0, 1, width, width + 1)
         )
         down, across = row - dr.floor(row), column - dr.floor(column)
         return dr.lerp(dr.lerp(a, b, across), dr.lerp(c, d, across), down)
 
-    def _texel(self, texel: Lanes) -> tuple[Lanes, Lanes]:
-        place = self.light * 2 * LIGHT_HEIGHT**2 + texel
-        *radiance, density = dr.gather(mi.Vector4f, self.texels, place)
-        return mi.Color3f(*radiance), density
+    def _texel(self, texel: JitArray) -> tuple[JitArray, JitArray]:
+        place = self.light * 2 * MAP_HEIGHT**2 + texel
+        *radiance, pdf = dr.gather(mi.Vector4f, self.texels, place)
+        return mi.Color3f(*radiance), pdf
 
-    def _place(self, direction: Lanes) -> tuple[Lanes, Lanes]:
-        """Return the row and the column, with their fractions, that a direction falls in."""
+    def _map_position(self, direction: JitArray) -> tuple[JitArray, JitArray]:
+        """Return the fractional row and column of a direction in the map."""
         x, y, z = self.to_map @ direction
         down, around = dr.safe_acos(y) / dr.pi, dr.atan2(-x, z) / (2 * dr.pi) + 0.5
         down, around = dr.clip(down, 0, 0.99999), dr.clip(around, 0, 0.99999)
-        return LIGHT_HEIGHT * down, 2 * LIGHT_HEIGHT * around
+        return MAP_HEIGHT * down, 2 * MAP_HEIGHT * around

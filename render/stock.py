@@ -1,6 +1,5 @@
-"""The tracer for machines with no working LLVM: Mitsuba's own, one `mi.render` a view."""
+"""The fallback tracer for machines with no working LLVM calls `mi.render` once for each view."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,11 +9,11 @@ from jaxtyping import Int
 
 from shapehd.color import to_linear
 from shapehd.config import RenderConfig
-from shapehd.geometry.cameras import FOCAL_PX, IMAGE_SIZE, intrinsics, pixel_rays
+from shapehd.geometry.cameras import IMAGE_SIZE, pixel_rays
 from shapehd.meshes.mesh import Mesh
 from shapehd.meshes.reader import Texture
-from shapehd.render.shots import Shot
-from shapehd.render.surface import Traced, mitsuba_mesh
+from shapehd.render.sampling import ViewSpec
+from shapehd.render.tracing import TraceResult, mitsuba_mesh
 
 _GAP = 1e-5
 _WHOLE = np.s_[0:IMAGE_SIZE, 0:IMAGE_SIZE]
@@ -23,26 +22,26 @@ _WHOLE = np.s_[0:IMAGE_SIZE, 0:IMAGE_SIZE]
 def trace(
     mesh: Mesh,
     textures: Sequence[Texture],
-    shots: Sequence[Shot],
+    specs: Sequence[ViewSpec],
     pixels: Int[np.ndarray, "n"],
     config: RenderConfig,
-) -> Traced:
-    """Trace `pixels`, which are flat indices into an array of (shot, row, column)."""
+) -> TraceResult:
+    """Trace `pixels`, which are flat indices into an array of (view, row, column)."""
     shapes = stock_shapes(mesh, textures)
     merged = mi.load_dict({"type": "scene", "mesh": mitsuba_mesh(mesh.triangles)})
     integrator = mi.load_dict(path_integrator(config.bounces))
-    directions = pixel_rays(IMAGE_SIZE, IMAGE_SIZE, intrinsics())
-    shot_of, all_rows, all_columns = np.unravel_index(pixels, (len(shots), *directions.shape[:2]))
+    view_of, all_rows, all_columns = np.unravel_index(pixels, (len(specs), IMAGE_SIZE, IMAGE_SIZE))
     rgba, centres = [], []
-    for index, shot in enumerate(shots):
-        rows, columns = all_rows[shot_of == index], all_columns[shot_of == index]
+    for index, spec in enumerate(specs):
+        rows, columns = all_rows[view_of == index], all_columns[view_of == index]
         top, left = int(rows.min()), int(columns.min())
-        scene = stock_scene(shapes, shot, np.s_[top : rows.max() + 1, left : columns.max() + 1])
+        scene = stock_scene(shapes, spec, np.s_[top : rows.max() + 1, left : columns.max() + 1])
         # It is noisier than the fast tracer, so it takes more samples.
-        image = mi.render(scene, integrator=integrator, spp=2 * config.samples, seed=shot.seed)
+        image = mi.render(scene, integrator=integrator, spp=2 * config.samples, seed=spec.seed)
         rgba.append(np.array(image)[rows - top, columns - left])
 
-        to_world = np.linalg.inv(shot.world_to_camera)
+        directions = pixel_rays(IMAGE_SIZE, IMAGE_SIZE, spec.camera.intrinsics)
+        to_world = np.linalg.inv(spec.camera.world_to_camera)
         eye = mi.Point3f(*to_world[:3, 3])
         for direction in (directions[rows, columns] @ to_world[:3, :3].T).tolist():
             hit = merged.ray_intersect_preliminary(mi.Ray3f(eye, mi.Vector3f(*direction)))
@@ -50,7 +49,7 @@ def trace(
     ray_depth, face, rays = np.split(np.array(centres, np.float32), [1, 2], axis=1)
     normal = mesh.normals[face[:, 0].astype(int)]
     normal *= -np.sign((normal * rays).sum(axis=1, keepdims=True))
-    return Traced(np.concatenate(rgba), ray_depth[:, 0], normal)
+    return TraceResult(np.concatenate(rgba), ray_depth[:, 0], normal)
 
 
 def path_integrator(bounces: int) -> dict[str, Any]:
@@ -59,14 +58,14 @@ def path_integrator(bounces: int) -> dict[str, Any]:
 
 def stock_shapes(mesh: Mesh, textures: Sequence[Texture]) -> dict[str, "mi.Mesh"]:
     """Return an ordinary Mitsuba shape for each pair of materials."""
-    materials = [mi.load_dict(_matte(texture)) for texture in textures]
+    materials = [mi.load_dict(_diffuse_bsdf(texture)) for texture in textures]
     # A Mitsuba face has one set of texture coordinates, so where both sides need their own, the
     # back becomes a face of its own, just behind the front.
-    mapped = np.array([texture.size > 3 for texture in textures])[mesh.sides]
-    parted = mapped.all(axis=1) & (mesh.uv[:, 0] != mesh.uv[:, 1]).any(axis=(1, 2))
-    behind = (mesh.triangles - _GAP * mesh.normals[:, None])[parted]
-    triangles, sides = np.r_[mesh.triangles, behind], np.r_[mesh.sides, mesh.sides[parted]]
-    uv = np.r_[np.where(mapped[:, :1, None], mesh.uv[:, 0], mesh.uv[:, 1]), mesh.uv[parted, 1]]
+    textured = np.array([texture.size > 3 for texture in textures])[mesh.sides]
+    split = textured.all(axis=1) & (mesh.uv[:, 0] != mesh.uv[:, 1]).any(axis=(1, 2))
+    behind = (mesh.triangles - _GAP * mesh.normals[:, None])[split]
+    triangles, sides = np.r_[mesh.triangles, behind], np.r_[mesh.sides, mesh.sides[split]]
+    uv = np.r_[np.where(textured[:, :1, None], mesh.uv[:, 0], mesh.uv[:, 1]), mesh.uv[split, 1]]
     shapes = {}
     for front, back in np.unique(sides, axis=0):
         both = {"type": "twosided", "front": materials[front]}
@@ -79,22 +78,22 @@ def stock_shapes(mesh: Mesh, textures: Sequence[Texture]) -> dict[str, "mi.Mesh"
 
 
 def stock_scene(
-    shapes: dict[str, "mi.Mesh"], shot: Shot, box: tuple[slice, ...] = _WHOLE
+    shapes: dict[str, "mi.Mesh"], spec: ViewSpec, box: tuple[slice, ...] = _WHOLE
 ) -> "mi.Scene":
-    """Return a shot's scene. It renders RGBA, in the rows and columns of `box`."""
+    """Return a view's scene. It renders RGBA, in the rows and columns of `box`."""
     rows, columns = box
     light_to_world = np.eye(4)
-    light_to_world[:3, :3] = shot.world_to_light.T
+    light_to_world[:3, :3] = spec.world_to_light.T
     sky = {
         "type": "envmap",
-        "bitmap": mi.Bitmap(shot.light.radiance),
+        "bitmap": mi.Bitmap(spec.light.radiance),
         "to_world": mi.ScalarTransform4f(light_to_world),
     }
     # Mitsuba's camera has +x to the left and +y up.
-    camera_to_world = np.linalg.inv(shot.world_to_camera) @ np.diag([-1, -1, 1, 1])
+    camera_to_world = np.linalg.inv(spec.camera.world_to_camera) @ np.diag([-1, -1, 1, 1])
     sensor = {
         "type": "perspective",
-        "fov": math.degrees(2 * math.atan(IMAGE_SIZE / 2 / FOCAL_PX)),
+        "fov": spec.camera.fov,
         "to_world": mi.ScalarTransform4f(camera_to_world),
         "film": {
             "type": "hdrfilm",
@@ -111,7 +110,7 @@ def stock_scene(
     return mi.load_dict({"type": "scene", "sky": sky, "sensor": sensor, **shapes})
 
 
-def _matte(texture: Texture) -> dict[str, Any]:
+def _diffuse_bsdf(texture: Texture) -> dict[str, Any]:
     albedo = to_linear(texture)
     if texture.size == 3:
         return {"type": "diffuse", "reflectance": {"type": "rgb", "value": albedo[0, 0].tolist()}}

@@ -9,7 +9,7 @@ GPU = "cuda_ad_rgb"
 FAST = "llvm_ad_rgb"
 SCALAR = "scalar_rgb"
 VARIANTS = (GPU, FAST, SCALAR)
-"""From the fastest to the one that runs anywhere."""
+"""The variants are listed from the fastest to the most portable."""
 SCALAR_NOTICE = (
     "No working LLVM was found, so rendering takes Mitsuba's slow scalar path. For the fast one, "
     "install LLVM 19 or later (apt install libllvm19), or name its library in DRJIT_LIBLLVM_PATH."

@@ -8,12 +8,12 @@ import numpy as np
 
 from shapehd.color import to_linear, to_srgb
 from shapehd.config import RenderConfig
-from shapehd.geometry.cameras import IMAGE_SIZE, intrinsics
+from shapehd.geometry.cameras import IMAGE_SIZE
 from shapehd.meshes.mesh import Mesh
 from shapehd.meshes.reader import Texture
 from shapehd.render import stock, wavefront
-from shapehd.render.raster import touched_pixels
-from shapehd.render.shots import Shot
+from shapehd.render.raster import covered_pixels
+from shapehd.render.sampling import ViewSpec
 from shapehd.render.variant import SCALAR
 from shapehd.store.view import View
 
@@ -25,25 +25,24 @@ def use_variant(variant: str, threads: int) -> None:
 
 
 def render_views(
-    mesh: Mesh, textures: Sequence[Texture], shots: Sequence[Shot], config: RenderConfig
+    mesh: Mesh, textures: Sequence[Texture], specs: Sequence[ViewSpec], config: RenderConfig
 ) -> list[View]:
-    """Trace the pixels that the mesh touches, and lay them over each shot's background."""
-    touched = touched_pixels(mesh.triangles, np.array([shot.world_to_camera for shot in shots]))
-    pixels = np.flatnonzero(touched)
+    """Trace the pixels that the mesh covers, and composite them over each view's backplate."""
+    pixels = np.flatnonzero(covered_pixels(mesh.triangles, [spec.camera for spec in specs]))
     trace = stock.trace if mi.variant() == SCALAR else wavefront.trace
-    traced = trace(mesh, textures, shots, pixels, config)
+    traced = trace(mesh, textures, specs, pixels, config)
 
     views = []
-    ends = np.searchsorted(pixels, IMAGE_SIZE**2 * np.arange(len(shots) + 1))
-    for shot, start, end in zip(shots, ends, ends[1:], strict=False):
-        own, rgb = pixels[start:end] % IMAGE_SIZE**2, shot.behind.copy()
+    ends = np.searchsorted(pixels, IMAGE_SIZE**2 * np.arange(len(specs) + 1))
+    for spec, start, end in zip(specs, ends, ends[1:], strict=False):
+        own, rgb, camera = pixels[start:end] % IMAGE_SIZE**2, spec.backplate.copy(), spec.camera
         ray_depth, normal = np.zeros(rgb.shape[:2], np.float32), np.zeros(rgb.shape, np.float32)
         light, coverage = traced.rgba[start:end, :3], traced.rgba[start:end, 3:]
         behind = to_linear(rgb.reshape(-1, 3).take(own, axis=0))
         _put(rgb, own, to_srgb(np.minimum(light, coverage) + (1 - coverage) * behind))
-        _put(normal, own, traced.normal[start:end] @ np.float32(shot.world_to_camera[:3, :3].T))
+        _put(normal, own, traced.normal[start:end] @ np.float32(camera.world_to_camera[:3, :3].T))
         ray_depth.put(own, traced.ray_depth[start:end])
-        views.append(View(rgb, ray_depth, normal, intrinsics(), shot.world_to_camera))
+        views.append(View(rgb, ray_depth, normal, camera.intrinsics, camera.world_to_camera))
     return views
 
 

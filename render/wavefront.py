@@ -1,7 +1,7 @@
-"""The fast tracer: every view of a shape in one Dr.Jit wavefront, with a lane for each pixel.
+"""The fast tracer renders all views of a shape in one Dr.Jit wavefront, with a lane a pixel.
 
-It is a path tracer for matte surfaces under an environment map, and converges to the image of
-Mitsuba's own.
+It path-traces diffuse surfaces under an environment map, and converges to the image of Mitsuba's
+own path tracer.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,116 +14,119 @@ from jaxtyping import Int
 from shapehd.config import RenderConfig
 from shapehd.meshes.mesh import Mesh
 from shapehd.meshes.reader import Texture
-from shapehd.render.denoise import pooled_light
-from shapehd.render.lanes import Lanes, integers, interleave, lattice_point
-from shapehd.render.scene import Camera, Met, Sky, Surface
-from shapehd.render.shots import Shot
-from shapehd.render.surface import Traced
+from shapehd.render.arrays import JitArray, integers, interleave, lattice_point
+from shapehd.render.denoise import denoise
+from shapehd.render.sampling import ViewSpec
+from shapehd.render.scene import Environment, Intersection, Sensor, Surface
+from shapehd.render.tracing import TraceResult
 
-_RAYS_A_PATH = 4
-"""Edges and textures need more samples than matte shading does, and camera rays are cheap."""
+_RAYS_PER_PATH = 4
+"""Edges and textures need more samples than diffuse shading does, and camera rays are cheap."""
 
 
 def trace(
     mesh: Mesh,
     textures: Sequence[Texture],
-    shots: Sequence[Shot],
+    specs: Sequence[ViewSpec],
     pixels: Int[np.ndarray, "n"],
     config: RenderConfig,
-) -> Traced:
-    """Trace `pixels`, which are rising flat indices into an array of (shot, row, column)."""
-    surface, camera = Surface(mesh, textures), Camera(shots, integers(pixels))
-    sky, paths = Sky(shots, camera.shot), -(-config.samples // _RAYS_A_PATH)
+) -> TraceResult:
+    """Trace `pixels`, which are ascending flat indices into an array of (view, row, column)."""
+    surface, sensor = Surface(mesh, textures), Sensor(specs, integers(pixels))
+    emitter, paths = Environment(specs, sensor.view), -(-config.samples // _RAYS_PER_PATH)
 
-    def add_path(path: Lanes, sums: list[Lanes]) -> tuple[Lanes, list[Lanes]]:
-        def draw(number: Lanes, even: Lanes) -> Lanes:
-            """Return the path's `number`th pair of random numbers.
-
-            Where `even`, the pixel's paths share a shift, and so spread evenly.
-            """
-            shift = mi.sample_tea_32(camera.seed, number | dr.select(even, 0, path + 1 << 8))
+    def add_path(path: JitArray, sums: list[JitArray]) -> tuple[JitArray, list[JitArray]]:
+        def sampler(index: JitArray, stratified: JitArray) -> JitArray:
+            """Return a 2D sample. If `stratified`, a pixel's paths share one shifted lattice."""
+            shift = mi.sample_tea_32(sensor.seed, index | dr.select(stratified, 0, path + 1 << 8))
             return lattice_point(path, paths, *shift)
 
-        start, seen = _look(surface, camera, sky, path, paths)
-        found = [*seen, start.albedo, *_follow(surface, sky, start, draw, config.bounces)]
-        return path + 1, [total + more for total, more in zip(sums, found, strict=True)]
+        start, features = _trace_camera_rays(surface, sensor, emitter, path, paths)
+        terms = [
+            *features,
+            start.albedo,
+            *_trace_path(surface, emitter, start, sampler, config.bounces),
+        ]
+        return path + 1, [total + term for total, term in zip(sums, terms, strict=True)]
 
     zeros = [dr.zeros(mi.Color3f, len(pixels)) for _ in range(8)]
     _, sums = dr.while_loop(
         (dr.zeros(mi.UInt32, len(pixels)), zeros), lambda path, _: path < paths, add_path
     )
-    centre = surface.meet(camera.ray(mi.Vector2f(0.5)), coherent=True)
+    centre = surface.intersect(sensor.ray(mi.Vector2f(0.5)), coherent=True)
     (covered, distances, _), normals, *light_sums = sums
     guide = mi.Vector4f(*dr.normalize(normals), distances / covered) & (covered > 0)
     tables = [interleave(*parts) for parts in (light_sums, [guide], [centre.normal])]
     dr.eval(tables, covered, centre.distance)
     light_sums, guide, normal = (table.numpy().reshape(len(pixels), -1) for table in tables)
-    light = pooled_light(pixels, light_sums.reshape(-1, 6, 3), guide, paths)
-    rgba = np.c_[light, covered.numpy()] / (paths * _RAYS_A_PATH)
-    return Traced(rgba, centre.distance.numpy(), normal)
+    light = denoise(pixels, light_sums.reshape(-1, 6, 3), guide, paths)
+    rgba = np.c_[light, covered.numpy()] / (paths * _RAYS_PER_PATH)
+    return TraceResult(rgba, centre.distance.numpy(), normal)
 
 
-def _look(
-    surface: Surface, camera: Camera, sky: Sky, path: Lanes, paths: int
-) -> tuple[Met, list[Lanes]]:
-    """Send a path's camera rays, and return one that hit, by chance, to stand for them all.
+def _trace_camera_rays(
+    surface: Surface, sensor: Sensor, emitter: Environment, path: JitArray, paths: int
+) -> tuple[Intersection, list[JitArray]]:
+    """Trace a path's camera rays, and choose one hit to continue by reservoir sampling.
 
-    With it come their sums: of hits and distances; of normals; of unshadowed light; of albedo.
+    Also return the rays' sums of hit count and distance, normal, unshadowed light, and albedo.
     """
-    shift = mi.sample_tea_32(camera.seed, mi.UInt32(0))
-    luck = mi.sample_tea_float32(camera.seed, ~path)
+    shift = mi.sample_tea_32(sensor.seed, mi.UInt32(0))
+    sample = mi.sample_tea_float32(sensor.seed, ~path)
     sums = [mi.Color3f(0) for _ in range(4)]
     point, normal, albedo = mi.Point3f(0), mi.Vector3f(0, 0, 1), mi.Color3f(0)
-    for index in range(_RAYS_A_PATH):
-        within = lattice_point(index * paths + path, paths * _RAYS_A_PATH, *shift)
-        met = surface.meet(camera.ray(within), coherent=True)
-        counted = mi.Color3f(mi.Float(1) & met.hits, met.distance, 0)
-        found = counted, met.normal, met.albedo * sky.unshadowed(met.normal), met.albedo
-        sums = [total + mi.Color3f(more) for total, more in zip(sums, found, strict=True)]
-        # The nth hit takes over one time in n. What is left of the luck serves again.
-        luck = dr.select(met.hits, luck * sums[0].x, luck)
+    for index in range(_RAYS_PER_PATH):
+        offset = lattice_point(index * paths + path, paths * _RAYS_PER_PATH, *shift)
+        hit = surface.intersect(sensor.ray(offset), coherent=True)
+        counted = mi.Color3f(mi.Float(1) & hit.valid, hit.distance, 0)
+        terms = counted, hit.normal, hit.albedo * emitter.unshadowed(hit.normal), hit.albedo
+        sums = [total + mi.Color3f(term) for total, term in zip(sums, terms, strict=True)]
+        # The nth hit replaces the choice with probability 1/n. The sample is rescaled for reuse.
+        sample = dr.select(hit.valid, sample * sums[0].x, sample)
         point, normal, albedo = dr.select(
-            met.hits & (luck < 1), (met.point, met.normal, met.albedo), (point, normal, albedo)
+            hit.valid & (sample < 1), (hit.point, hit.normal, hit.albedo), (point, normal, albedo)
         )
-        luck = luck - dr.floor(luck)
+        sample = sample - dr.floor(sample)
     hits = sums[0].x
-    return Met(hits > 0, None, point, normal, hits * albedo), sums
+    return Intersection(hits > 0, None, point, normal, hits * albedo), sums
 
 
-def _follow(
-    surface: Surface, sky: Sky, start: Met, draw: Callable[[Lanes, Lanes], Lanes], bounces: int
-) -> list[Lanes]:
-    """Return a path's direct light as if nothing were in its way, as it is, and bounced light."""
+def _trace_path(
+    surface: Surface,
+    emitter: Environment,
+    start: Intersection,
+    sampler: Callable[[JitArray, JitArray], JitArray],
+    bounces: int,
+) -> list[JitArray]:
+    """Return a path's unshadowed direct light, its direct light, and its indirect light."""
 
-    def bounce(
-        count: Lanes, _: Lanes, point: Lanes, normal: Lanes, weight: Lanes, sums: list[Lanes]
-    ) -> tuple[Lanes, ...]:
-        # Light is found in two ways, whose estimates are blended by the power heuristic:
-        # by aiming at bright parts of the map...
-        toward, radiance, density = sky.aim(
-            draw(3 * count + 1, count == 0), draw(3 * count + 2, False)
+    def bounce(vertex: JitArray, _: JitArray, *state: JitArray) -> tuple[JitArray, ...]:
+        point, normal, throughput, (unshadowed, direct, indirect) = state
+        # Multiple importance sampling (MIS), with the power heuristic, combines next-event
+        # estimation...
+        to_light, radiance, light_pdf = emitter.sample_direction(
+            sampler(3 * vertex + 1, vertex == 0), sampler(3 * vertex + 2, False)
         )
-        chance = dr.maximum(dr.dot(toward, normal), 0) / dr.pi
-        blocked = surface.blocks(mi.Ray3f(point, toward), chance > 0)
-        aimed = weight * radiance * chance * density / (chance**2 + density**2)
+        bsdf_pdf = dr.maximum(dr.dot(to_light, normal), 0) / dr.pi
+        shadowed = surface.occluded(mi.Ray3f(point, to_light), bsdf_pdf > 0)
+        light_sample = throughput * radiance * bsdf_pdf * light_pdf / (bsdf_pdf**2 + light_pdf**2)
 
-        # ...and by following the path on, until it leaves the object.
-        local = mi.warp.square_to_cosine_hemisphere(draw(3 * count + 3, count == 0))
+        # ...with BSDF sampling, which also extends the path.
+        local = mi.warp.square_to_cosine_hemisphere(sampler(3 * vertex + 3, vertex == 0))
         ray = mi.Ray3f(point, mi.Frame3f(normal).to_world(local))
-        met = surface.meet(ray, coherent=False)
-        radiance, density = sky.look(ray.d)
-        chance = dr.maximum(local.z, 1e-6) / dr.pi
-        followed = weight * radiance * chance**2 / (chance**2 + density**2)
+        hit = surface.intersect(ray, coherent=False)
+        radiance, light_pdf = emitter.evaluate(ray.d)
+        bsdf_pdf = dr.maximum(local.z, 1e-6) / dr.pi
+        bsdf_sample = throughput * radiance * bsdf_pdf**2 / (bsdf_pdf**2 + light_pdf**2)
 
-        light = dr.select(blocked, 0, aimed) + dr.select(met.hits, 0, followed)
-        unshadowed, direct, bounced = sums
+        light = dr.select(shadowed, 0, light_sample) + dr.select(hit.valid, 0, bsdf_sample)
         sums = [
-            dr.select(count == 0, aimed + followed, unshadowed),
-            dr.select(count == 0, light, direct),
-            dr.select(count == 0, 0, bounced + light),
+            dr.select(vertex == 0, light_sample + bsdf_sample, unshadowed),
+            dr.select(vertex == 0, light, direct),
+            dr.select(vertex == 0, 0, indirect + light),
         ]
-        return count + 1, met.hits, met.point, met.normal, weight * met.albedo, sums
+        return vertex + 1, hit.valid, hit.point, hit.normal, throughput * hit.albedo, sums
 
     zeros = [mi.Color3f(0) for _ in range(3)]
-    state = mi.UInt32(0), start.hits, start.point, start.normal, mi.Color3f(start.albedo), zeros
-    return dr.while_loop(state, lambda count, hits, *_: hits & (count < bounces), bounce)[-1]
+    state = (mi.UInt32(0), start.valid, start.point, start.normal, mi.Color3f(start.albedo), zeros)
+    return dr.while_loop(state, lambda vertex, valid, *_: valid & (vertex < bounces), bounce)[-1]

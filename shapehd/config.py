@@ -16,10 +16,13 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     ValidationError,
+    ValidationInfo,
+    field_validator,
     model_validator,
 )
 
 from shapehd.errors import ShapeHDError
+from shapehd.geometry.cameras import FOV, FOV_LIMITS
 from shapehd.geometry.frames import GRID_SIZE, Axis
 
 Preset = Literal["demo", "cpu", "paper"]
@@ -90,21 +93,49 @@ def check_axes(up: Axis, front: Axis) -> None:
         raise ValueError(f"up ({up}) and front ({front}) lie on the same axis")
 
 
+def _degrees(low: float, high: float) -> Any:
+    """Declare a range of angles. Dumps omit its default, so older datasets keep their recipe."""
+    return Field(default=(low, high), exclude_if=lambda given: given == (low, high))
+
+
 class RenderConfig(Section):
     views: int = Field(default=20, ge=1, le=MOST_VIEWS)
     """Views of each shape (ShapeHD, section 4.1)."""
+    elevation: tuple[float, float] = _degrees(-90.0, 90.0)
+    """Cameras are spread uniformly over this band of the sphere. The paper uses all of it."""
+    fov: tuple[float, float] = _degrees(FOV, FOV)
+    """The range of the field of view. The camera's distance follows it. The paper has one lens."""
+    roll: tuple[float, float] = _degrees(0.0, 0.0)
+    """The range of the rotation about the optical axis. The paper's cameras are upright."""
     samples: int = Field(default=8, ge=1, le=4096)
-    """Ours: camera rays for each pixel. The fast tracer follows one in four as a light path."""
+    """Ours: camera rays for each pixel. The wavefront tracer follows one in four as a path."""
     bounces: int = Field(default=3, ge=1, le=16)
-    """Ours: surfaces that a light path may touch. With 1 there is direct light only."""
+    """Ours: the maximum path depth. With 1 there is direct light only."""
     hdri: Folder | None = None
     """A folder of HDR environment maps. Without it the built-in skies are used."""
     photos: Folder | None = None
     """A folder of background photos. Without it the built-in backdrops are used."""
     seed: NonNegativeInt = 0
-    """Of the cameras, lights and backgrounds."""
+    """Seeds the cameras, lights and backgrounds."""
     device: Literal["auto", "cpu"] = "auto"
     """`auto` renders on a GPU where Mitsuba can use one."""
+
+    @field_validator("elevation", "fov", "roll", mode="before")
+    @classmethod
+    def _read_range(cls, given: object, info: ValidationInfo) -> tuple[float, float]:
+        """Accept two numbers or one, in a list or as text such as `[0,45]`."""
+        ends = given if isinstance(given, list | tuple) else str(given).strip(" []()").split(",")
+        try:
+            low, high = (float(str(end)) for end in (ends * 2 if len(ends) == 1 else ends))
+        except ValueError:
+            raise ValueError("give degrees as a range such as [20,45], or as one number") from None
+        limits = {"elevation": (-90, 90), "fov": FOV_LIMITS, "roll": (-180, 180)}
+        least, most = limits[str(info.field_name)]
+        if not (least <= low <= most and least <= high <= most):
+            raise ValueError(f"it must lie between {least} and {most} degrees")
+        if low > high:
+            raise ValueError(f"the range is reversed: write [{high:g},{low:g}]")
+        return low, high
 
 
 class NetworkConfig(Section):

@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from shapehd.errors import ShapeHDError
-from shapehd.geometry.cameras import IMAGE_SIZE, intrinsics, unproject, world_to_camera
+from shapehd.geometry.cameras import IMAGE_SIZE, Camera, unproject
 from shapehd.geometry.frames import GRID_SIZE, to_cells
 from shapehd.store.dataset import Dataset
 from shapehd.store.view import View
@@ -19,7 +19,7 @@ _REACH = 3
 
 
 def find_fault(
-    data: Dataset, shape_id: str, angles: Float[np.ndarray, "views 2"], has_grid: bool
+    data: Dataset, shape_id: str, angles: Float[np.ndarray, "views 4"], has_grid: bool
 ) -> str | None:
     """Return what is wrong with a shape, given its views' azimuths and elevations, or None."""
     try:
@@ -46,9 +46,10 @@ def find_fault(
     return None
 
 
-def _view_fault(view: View, angles: Float[np.ndarray, "2"], number: int) -> str | None:
-    pairs = (view.intrinsics, intrinsics()), (view.world_to_camera, world_to_camera(*angles))
-    if any(np.abs(stored - expected).max() > 1e-6 for stored, expected in pairs):
+def _view_fault(view: View, angles: Float[np.ndarray, "4"], number: int) -> str | None:
+    camera = Camera(*angles)
+    pairs = (view.intrinsics, camera.intrinsics), (view.world_to_camera, camera.world_to_camera)
+    if not all(np.abs(stored - expected).max() < 1e-6 for stored, expected in pairs):
         return f"the camera of view {number} is not the one in the `views` table"
     return None
 

@@ -8,7 +8,6 @@ from PIL import Image, ImageDraw
 
 from shapehd.errors import ShapeHDError
 from shapehd.evaluation.sampling import spread
-from shapehd.geometry.cameras import DISTANCE
 from shapehd.geometry.frames import GRID_SIZE
 from shapehd.images import Picture, contact_sheet, text_picture
 from shapehd.models.shape import draw_sketch
@@ -46,7 +45,7 @@ def _views(data: Dataset, shape_id: str) -> list[Picture]:
     table = table.iloc[(table.elevation - 25).abs().argsort()].drop_duplicates("background")
     views = {row.background: data.view(shape_id, row.view) for row in table.itertuples()}
     view = next(iter(views.values()))
-    relief = 4 * (view.ray_depth - DISTANCE) * view.silhouette
+    relief = 4 * (view.ray_depth - view.world_to_camera[2, 3]) * view.silhouette
     sketch = np.dstack([relief, view.normal, view.silhouette]).transpose(2, 0, 1)
     images = [views[name].rgb if name in views else _BLANK for name in _TITLES[1:4]]
     return [*images, *draw_sketch(sketch).values()][:-1]

@@ -1,7 +1,8 @@
-"""From mesh files to shards."""
+"""Building shards from mesh files."""
 
 import posixpath
 from collections.abc import Callable, Iterator
+from dataclasses import asdict
 
 import numpy as np
 
@@ -9,9 +10,9 @@ from shapehd.flows.build.jobs import Job, Setup, work_key
 from shapehd.meshes.mesh import Mesh, load_mesh
 from shapehd.meshes.reader import Reader, Seen
 from shapehd.meshes.tree import Tree
-from shapehd.render.scenery import Scenery
-from shapehd.render.shots import plan_shots
-from shapehd.render.surface import textures_of
+from shapehd.render.backgrounds import Backgrounds
+from shapehd.render.sampling import sample_specs
+from shapehd.render.tracing import resolve_textures
 from shapehd.render.views import render_views, use_variant
 from shapehd.seeds import random_for
 from shapehd.store.shards import PARTS, Part, Record, Row, grid_row, view_row, write_shard
@@ -21,19 +22,19 @@ _VIEWS_AT_A_TIME = 32
 
 
 class Builder:
-    """Builds shapes on one thread, and holds them until they are stored."""
+    """A builder renders and voxelizes shapes on one thread, and buffers them until `store`."""
 
     def __init__(self, setup: Setup) -> None:
         self._setup, self._tree = setup, Tree(setup.root)
         self._built: dict[Part, list[tuple[Record, list[Row]]]] = {part: [] for part in PARTS}
         self.remarks: list[str] = []
-        # Compiling takes seconds and may fail, and no mesh is to be blamed for either.
+        # Compile on a dummy mesh, so that neither the time nor a failure counts against a real one.
         corners = np.eye(3, dtype=np.float32)[[[0, 1, 2], [0, 2, 1]]] / 50
         probe = Mesh(corners, np.zeros((2, 2, 3, 2), np.float32), np.zeros((2, 2), int), (None,))
         voxelize(probe.triangles)
         if setup.variant:
             use_variant(setup.variant, threads=1)
-            self._scenery = Scenery(setup.config.render, self.remarks.append)
+            self._backgrounds = Backgrounds(setup.config.render, self.remarks.append)
             next(self._view_rows("", probe))
 
     def add(self, job: Job, on_file: Callable[[str, Seen], object] = lambda *_: None) -> None:
@@ -70,11 +71,10 @@ class Builder:
 
     def _view_rows(self, shape_id: str, mesh: Mesh) -> Iterator[Row]:
         config = self._setup.config
-        textures = textures_of(mesh, random_for(config.render.seed, shape_id, "material"))
+        textures = resolve_textures(mesh, random_for(config.render.seed, shape_id, "material"))
         for start in range(0, config.render.views, _VIEWS_AT_A_TIME):
             numbers = range(config.render.views)[start : start + _VIEWS_AT_A_TIME]
-            shots = plan_shots(shape_id, numbers, config.render.seed, self._scenery)
-            views = render_views(mesh, textures, shots, config.render)
-            for number, shot, view in zip(numbers, shots, views, strict=True):
-                angles = {"azimuth": shot.azimuth, "elevation": shot.elevation}
-                yield view_row(view, shot.background) | {"view": number} | angles
+            specs = sample_specs(shape_id, numbers, config.render, self._backgrounds)
+            views = render_views(mesh, textures, specs, config.render)
+            for number, spec, view in zip(numbers, specs, views, strict=True):
+                yield view_row(view, spec.background) | {"view": number} | asdict(spec.camera)

@@ -1,20 +1,56 @@
-"""The camera, in OpenCV's convention: +x right, +y down, +z forward.
+"""Pinhole cameras and unprojection, in OpenCV's convention: +x right, +y down, +z forward.
 
-The centre of the pixel in row r and column c is at (c + 0.5, r + 0.5).
+The centre of the pixel in row r and column c is at (c + 0.5, r + 0.5). Angles are in degrees.
 """
 
 import math
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from jaxtyping import Float
 
 IMAGE_SIZE = 256
 FOCAL_PX = 50 / math.hypot(36, 24) * math.hypot(IMAGE_SIZE, IMAGE_SIZE)
-"""The paper's 50 mm lens on the diagonal of 35 mm film: 418.4 pixels, or 34.02 degrees."""
+"""The paper's lens is 50 mm on the diagonal of 35 mm film, which is 418.4 pixels."""
+FOV = math.degrees(2 * math.atan(IMAGE_SIZE / 2 / FOCAL_PX))
+"""That lens has a field of view of 34.02 degrees from edge to edge."""
 DISTANCE = 2.2
+"""A camera with that lens is this far from the origin."""
+FOV_LIMITS = (15, 90)
+"""A narrower lens is too far away for 16-bit depth, and a wider one distorts the object's size."""
 
 Directions = tuple[np.ndarray, np.ndarray]
 """The pair (right, down) stands for the camera-frame rays (right, down, 1)."""
+
+
+@dataclass(frozen=True)
+class Camera:
+    """A view's camera looks at the origin. Its fields are columns of the `views` table."""
+
+    azimuth: float
+    elevation: float
+    roll: float = 0.0
+    fov: float = FOV
+
+    @cached_property
+    def focal_px(self) -> float:
+        return FOCAL_PX * (math.tan(math.radians(FOV / 2)) / math.tan(math.radians(self.fov / 2)))
+
+    @cached_property
+    def distance(self) -> float:
+        """The object's bounding sphere covers the same pixels as it does with the paper's lens."""
+        # A sphere of radius r projects to a circle of radius focal_px * r / sqrt(distance^2 - r^2).
+        zoom = self.focal_px / FOCAL_PX
+        return DISTANCE * math.sqrt(1 + (zoom**2 - 1) * (1 - (0.5 / DISTANCE) ** 2))
+
+    @cached_property
+    def intrinsics(self) -> Float[np.ndarray, "3 3"]:
+        return intrinsics(focal_px=self.focal_px)
+
+    @cached_property
+    def world_to_camera(self) -> Float[np.ndarray, "4 4"]:
+        return world_to_camera(self.azimuth, self.elevation, self.roll, self.distance)
 
 
 def intrinsics(
@@ -23,24 +59,30 @@ def intrinsics(
     return np.array([[focal_px, 0, width / 2], [0, focal_px, height / 2], [0, 0, 1]])
 
 
-def world_to_camera(azimuth: float, elevation: float) -> Float[np.ndarray, "4 4"]:
-    """Return the pose of an upright camera that looks at the origin. Angles are in degrees.
+def world_to_camera(
+    azimuth: float, elevation: float, roll: float = 0, distance: float = DISTANCE
+) -> Float[np.ndarray, "4 4"]:
+    """Return the extrinsics of a camera that looks at the origin.
 
     Azimuth 0 sees the object's front from -Z, and 90 sees it from +X. Elevation 90 is overhead.
+    A positive roll rotates the camera clockwise, as seen from behind it, and so the object
+    anticlockwise in the image. Mirroring the world in x negates azimuth and roll.
     """
-    turn, tilt = np.radians([azimuth, elevation])
-    forward = np.array([-np.sin(turn) * np.cos(tilt), -np.sin(tilt), np.cos(turn) * np.cos(tilt)])
-    right = np.array([-np.cos(turn), 0, -np.sin(turn)])
+    yaw, pitch, bank = np.radians([azimuth, elevation, roll])
+    forward = np.array([-np.sin(yaw) * np.cos(pitch), -np.sin(pitch), np.cos(yaw) * np.cos(pitch)])
+    right = np.array([-np.cos(yaw), 0, -np.sin(yaw)])
+    if roll:
+        right = np.cos(bank) * right + np.sin(bank) * np.cross(forward, right)
     pose = np.eye(4)
     pose[:3, :3] = right, np.cross(forward, right), forward
-    pose[2, 3] = DISTANCE
+    pose[2, 3] = distance
     return pose
 
 
 def world_to_viewer(world_to_camera: Float[np.ndarray, "4 4"]) -> Float[np.ndarray, "3 3"]:
-    """Return the rotation into the viewer's frame, where the camera has both angles 0.
+    """Return the rotation into the viewer-centred frame, in which the camera's angles are all 0.
 
-    So +Y is up in the image, and the side that is seen faces -Z.
+    In that frame +Y is up in the image, and the visible side faces -Z.
     """
     return np.diag([-1, -1, 1]) @ world_to_camera[:3, :3]
 
@@ -92,13 +134,13 @@ def pixel_rays(
     height: int, width: int, intrinsics: Float[np.ndarray, "3 3"]
 ) -> Float[np.ndarray, "h w 3"]:
     """Return the unit direction through the centre of each pixel, in the camera frame."""
-    rays = np.ones((height, width, 3), np.float32)
-    rays[..., 0], rays[..., 1] = pixel_directions(*np.ogrid[:height, :width], intrinsics)
-    return rays / np.linalg.norm(rays, axis=-1, keepdims=True)
+    rays = np.ones((3, height, width), np.float32)  # Whole planes normalise five times as fast.
+    rays[0], rays[1] = pixel_directions(*np.ogrid[:height, :width], intrinsics)
+    return np.moveaxis(rays / np.linalg.norm(rays, axis=0), 0, -1)
 
 
 def map_directions(height: int) -> Float[np.ndarray, "h w 3"]:
-    """Return where each pixel of an environment map looks. The map is twice as wide as high.
+    """Return the direction of each texel of an equirectangular map, twice as wide as high.
 
     As in Mitsuba, the top row is +Y, and the columns run from -Z through +X, +Z and -X.
     """

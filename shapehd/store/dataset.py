@@ -7,9 +7,9 @@ views/, grids/, skips/   the shards
 
 from collections.abc import Sequence
 from copy import copy
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -19,8 +19,11 @@ from shapehd.errors import ShapeHDError
 from shapehd.files import read_manifest
 from shapehd.meshes.categories import chosen_names, plain_name
 from shapehd.seeds import fingerprint
-from shapehd.store.shards import FORMAT_VERSION, Shard
+from shapehd.store.shards import FORMAT_VERSION, PAPER_CAMERA, open_shard
 from shapehd.store.view import View
+
+if TYPE_CHECKING:
+    from shapehd.store.torch_dataset import TorchDataset
 
 MANIFEST = "dataset.json"
 STATE_MANIFEST = "state.json"
@@ -61,14 +64,15 @@ class Dataset:
 
     @cached_property
     def views(self) -> pd.DataFrame:
-        return self.table("views")
+        views = self.table("views")
+        return views if "fov" in views else views.assign(**PAPER_CAMERA)
 
     def view(self, shape_id: str, view: int) -> View:
         count, shard, row = self._place(shape_id, "views", "view_shard", "view_row")
         if not 0 <= view < count:
             remedy = "" if count else ": run `shapehd render`"
             raise ShapeHDError(f"{shape_id} has {count} views, so no view {view}{remedy}")
-        return _open_shard(self.folder, shard).view(row + view)
+        return open_shard(self.folder, shard).view(row + view)
 
     def standing_view(self, shape_id: str) -> View:
         """Return the view that is nearest to where a person would stand."""
@@ -84,7 +88,13 @@ class Dataset:
         shard, row = self._place(shape_id, "grid_shard", "grid_row")
         if not shard:
             raise ShapeHDError(f"{shape_id} has no grid: run `shapehd voxelize`")
-        return _open_shard(self.folder, shard).grid_bits(row)
+        return open_shard(self.folder, shard).grid_bits(row)
+
+    def torch_dataset(self, split: str, **options: Any) -> "TorchDataset":
+        """Return a split as a `torch.utils.data.Dataset`. `TorchDataset` lists the options."""
+        from shapehd.store.torch_dataset import TorchDataset
+
+        return TorchDataset(self, split, **options)
 
     def examples(self, split: str, most_views: int | None = None) -> pd.DataFrame:
         """Return the views of a split, with their `category`, for training or scoring."""
@@ -125,8 +135,3 @@ class Dataset:
             raise ShapeHDError(f"the dataset has no shape {shape_id!r}")
         at = self.places.index.get_loc(shape_id)
         return [self._columns[name][at] for name in columns]
-
-
-@lru_cache(maxsize=8192)
-def _open_shard(folder: Path, name: str) -> Shard:
-    return Shard(folder / name)

@@ -1,13 +1,14 @@
-"""Shards: Arrow files of views or of grids. Once written, a shard never changes.
+"""Shards are immutable Arrow files of views or of grids.
 
-Each carries a `Record` of what its shapes were made from, so the shards alone say which work is
-done. A shard of `skips` has records and no rows.
+Each carries a `Record` of every shape's inputs, so the shards alone say which work is done.
+A shard of `skips` has records and no rows.
 """
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -19,6 +20,7 @@ from pydantic_core import to_json
 
 from shapehd.errors import ShapeHDError
 from shapehd.files import check_format, replacing
+from shapehd.geometry.cameras import FOV
 from shapehd.geometry.frames import GRID_SIZE
 from shapehd.progress import say
 from shapehd.seeds import fingerprint
@@ -45,8 +47,14 @@ VIEW_COLUMNS = pa.schema(
         "background": pa.string(),
         "azimuth": pa.float64(),
         "elevation": pa.float64(),
+        "fov": pa.float64(),
+        "roll": pa.float64(),
     }
 )
+CAMERA_COLUMNS = ["azimuth", "elevation", "roll", "fov"]
+"""These columns are the arguments of `Camera`, in order."""
+PAPER_CAMERA = {"fov": FOV, "roll": 0.0}
+"""The files of release 0.1 lack these columns, and are read as having these values."""
 _PAYLOAD = {"views": ("rgb", "geometry", "intrinsics", "world_to_camera"), "grids": ("occupancy",)}
 
 
@@ -59,23 +67,23 @@ class DamagedShardError(ShapeHDError):
 
 @dataclass(slots=True)
 class Record:
-    """What a shard holds of one shape."""
+    """A record gives the provenance and location of one shape's rows in a shard."""
 
     shape_id: str
     key: str
-    """Identifies the settings that it was made with."""
+    """The key is a fingerprint of the settings that the shape was built with."""
     inputs: dict[str, tuple[str, str] | None]
-    """The stamp and the digest of each file that was read or looked for, from the mesh's folder."""
+    """Each file that was read or looked for, relative to the mesh, has a stamp and a digest."""
     rows: int = 0
     checksum: str = ""
     triangles: int = 0
     signature: list[float] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
     reason: str = ""
-    """Why it was skipped."""
+    """A skipped shape has a reason."""
     shard: str = ""
     row: int = 0
-    """Its first. These two are known once the shard is read."""
+    """The shard's name and the shape's first row are filled in when the shard is read."""
 
 
 def view_row(view: View, background: Background) -> Row:
@@ -108,10 +116,10 @@ def write_shard(folder: Path, kind: Kind, shapes: Sequence[tuple[Record, list[Ro
         ("checksum", pa.string()),
         *((n, pa.large_binary()) for n in _PAYLOAD.get(kind, ())),
     ]
-    notes = {"format_version": str(FORMAT_VERSION), "records": records, "of": _checksum(records)}
-    schema = pa.schema(columns, metadata=notes)
+    metadata = {"format_version": str(FORMAT_VERSION), "records": records, "of": _checksum(records)}
+    schema = pa.schema(columns, metadata=metadata)
     rows = [row | {"shape_id": record.shape_id} for record, rows in shapes for row in rows]
-    path = folder / kind / f"{notes['of']}.arrow"
+    path = folder / kind / f"{metadata['of']}.arrow"
     with (
         replacing(path) as partial,
         partial.open("wb") as file,
@@ -144,9 +152,9 @@ def _read(path: Path) -> pa.Table:
     try:
         with pa.memory_map(str(path)) as file:
             table = pa.ipc.open_file(file).read_all()
-        notes = table.schema.metadata or {}
-        check_format(path, notes[b"format_version"].decode(), FORMAT_VERSION)
-        if _checksum(notes[b"records"]).encode() != notes[b"of"]:
+        metadata = table.schema.metadata or {}
+        check_format(path, metadata[b"format_version"].decode(), FORMAT_VERSION)
+        if _checksum(metadata[b"records"]).encode() != metadata[b"of"]:
             raise DamagedShardError(path)
         table.validate(full=True)  # Damaged offsets would lead outside the file.
     except (pa.ArrowException, OSError, KeyError, ValueError) as error:
@@ -155,19 +163,29 @@ def _read(path: Path) -> pa.Table:
 
 
 class Shard:
-    """A shard's rows. Each is checked against its checksum as it is read."""
+    """An open shard verifies each row's checksum as the row is read."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.table = path, _read(path).replace_schema_metadata()
+        if "azimuth" in self.table.schema.names and "fov" not in self.table.schema.names:
+            for name, value in PAPER_CAMERA.items():
+                self.table = self.table.append_column(name, pa.repeat(value, len(self.table)))
 
     def view(self, row: int) -> View:
+        return View(**self.view_arrays(row, ("rgb", "normal")))
+
+    def view_arrays(self, row: int, wanted: Collection[str]) -> dict[str, np.ndarray]:
+        """Return a view's camera matrices, and decode only the images that `wanted` needs."""
         rgb, geometry, intrinsics, pose = self._payload("views", row)
-        return View(
-            decode_rgb(rgb),
-            *decode_geometry(geometry),
-            np.frombuffer(intrinsics, "<f8").reshape(3, 3).copy(),
-            np.frombuffer(pose, "<f8").reshape(4, 4).copy(),
-        )
+        arrays = {
+            "intrinsics": np.frombuffer(intrinsics, "<f8").reshape(3, 3).copy(),
+            "world_to_camera": np.frombuffer(pose, "<f8").reshape(4, 4).copy(),
+        }
+        if "rgb" in wanted:
+            arrays["rgb"] = decode_rgb(rgb)
+        if not {"ray_depth", "normal", "silhouette"}.isdisjoint(wanted):
+            arrays |= decode_geometry(geometry, with_normal="normal" in wanted)
+        return arrays
 
     def grid_bits(self, row: int) -> UInt8[np.ndarray, "128 128 16"]:
         bits = np.frombuffer(zstandard.decompress(self._payload("grids", row)[0]), np.uint8)
@@ -178,3 +196,8 @@ class Shard:
         if _checksum(*payload) != self.table["checksum"][row].as_py():
             raise DamagedShardError(self.path)
         return payload
+
+
+@lru_cache(maxsize=8192)
+def open_shard(folder: Path, name: str) -> Shard:
+    return Shard(folder / name)

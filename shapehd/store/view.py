@@ -1,4 +1,4 @@
-"""One rendered view, and the bytes that it is stored as."""
+"""A rendered view, and its encoding on disk."""
 
 import io
 from dataclasses import dataclass
@@ -14,18 +14,18 @@ from shapehd.geometry.cameras import IMAGE_SIZE
 Background = Literal["white", "hdr", "photo"]
 
 _DEPTH_STEPS = 4096
-"""To a unit of length: a step is 1/32 of a cell."""
+"""Depth is quantised to 1/32 of a voxel, so that an int16 holds depths below 8."""
 _NORMAL_STEPS = 4096
 
 
 @dataclass(frozen=True)
 class View:
     rgb: UInt8[np.ndarray, "h w 3"]
-    """sRGB."""
+    """The colours are sRGB."""
     ray_depth: Float[np.ndarray, "h w"]
-    """From the camera centre along the ray through the pixel's centre; 0 off the object."""
+    """Depth is the distance from the camera centre through the pixel's centre; background is 0."""
     normal: Float[np.ndarray, "h w 3"]
-    """The face's own, unit, in the camera frame, turned toward the camera; 0 off the object."""
+    """Normals are unit face normals in the camera frame, facing the camera; background is 0."""
     intrinsics: Float[np.ndarray, "3 3"]
     world_to_camera: Float[np.ndarray, "4 4"]
 
@@ -49,7 +49,7 @@ def decode_rgb(blob: bytes) -> UInt8[np.ndarray, "h w 3"]:
 
 
 def encode_geometry(view: View) -> bytes:
-    """Compress the silhouette's bits, then the steps between its pixels' depths, then normals."""
+    """Compress the silhouette's bits, its pixels' delta-coded depths, and their normals."""
     pixels = np.flatnonzero(view.silhouette)
     depths = np.rint(view.ray_depth.take(pixels) * _DEPTH_STEPS)
     normals = np.rint(view.normal.reshape(-1, 3).take(pixels, axis=0) * _NORMAL_STEPS)
@@ -57,14 +57,18 @@ def encode_geometry(view: View) -> bytes:
     return zstandard.compress(np.packbits(view.silhouette).tobytes() + numbers.tobytes())
 
 
-def decode_geometry(blob: bytes) -> tuple[Float[np.ndarray, "h w"], Float[np.ndarray, "h w 3"]]:
-    """Return `ray_depth` and `normal`."""
+def decode_geometry(blob: bytes, with_normal: bool) -> dict[str, np.ndarray]:
+    """Return a view's `ray_depth` and, if it is asked for, its `normal`."""
     area = IMAGE_SIZE**2
     raw = zstandard.decompress(blob)
     pixels = np.flatnonzero(np.unpackbits(np.frombuffer(raw, np.uint8, area // 8)).view(bool))
     numbers = np.frombuffer(raw, "<i2", offset=area // 8)
-    normals = numbers[len(pixels) :].reshape(-1, 3).astype(np.float32)
-    ray_depth, normal = np.zeros(area, np.float32), np.zeros((area, 3), np.float32)
+    ray_depth = np.zeros(area, np.float32)
     ray_depth[pixels] = np.cumsum(numbers[: len(pixels)]) / _DEPTH_STEPS
-    normal[pixels] = normals / np.sqrt(np.einsum("ij,ij->i", normals, normals))[:, None]
-    return ray_depth.reshape(IMAGE_SIZE, -1), normal.reshape(IMAGE_SIZE, -1, 3)
+    maps = {"ray_depth": ray_depth.reshape(IMAGE_SIZE, -1)}
+    if with_normal:
+        normals = numbers[len(pixels) :].reshape(-1, 3).astype(np.float32)
+        normal = np.zeros((area, 3), np.float32)
+        normal[pixels] = normals / np.sqrt(np.einsum("ij,ij->i", normals, normals))[:, None]
+        maps["normal"] = normal.reshape(IMAGE_SIZE, -1, 3)
+    return maps

@@ -5,8 +5,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shapehd import ShapeHDError
-from shapehd.geometry.cameras import FOCAL_PX, intrinsics, unproject, world_to_camera
+from shapehd.config import PRESETS, make_config
+from shapehd.geometry.cameras import (
+    FOCAL_PX,
+    FOV,
+    FOV_LIMITS,
+    Camera,
+    intrinsics,
+    unproject,
+    world_to_camera,
+)
 from shapehd.geometry.frames import parse_axes, parse_partial_axes, to_world
+from shapehd.workspace import Workspace
 
 
 def test_the_lens_is_the_papers():
@@ -27,6 +37,65 @@ def test_every_camera_is_level_right_handed_and_looks_at_the_origin(azimuth, ele
     assert pose[:3, 3] == pytest.approx([0, 0, 2.2])
     assert pose[0, 1] == 0 and pose[1, 1] <= 0
     assert np.linalg.inv(pose)[1, 3] == pytest.approx(2.2 * np.sin(np.radians(elevation)))
+
+
+def test_a_roll_of_90_degrees_puts_the_objects_top_on_the_left():
+    assert world_to_camera(0, 0, 90) @ (0.1, 0.2, -0.3, 1) == pytest.approx([-0.2, 0.1, 1.9, 1])
+
+
+def test_a_mirrored_view_has_the_opposite_azimuth_and_roll():
+    mirror = np.diag([-1, 1, 1, 1])
+    mirrored = mirror @ world_to_camera(25, 40, 15) @ mirror
+    np.testing.assert_allclose(mirrored, world_to_camera(-25, 40, -15), atol=1e-12)
+
+
+def test_the_distance_follows_the_lens_within_the_range_of_16_bit_depth():
+    assert (Camera(0, 0).focal_px, Camera(0, 0).distance) == (FOCAL_PX, 2.2)
+    # The bounding sphere's outline has a radius of 97.64 pixels: 0.5 * hypot(1, 128 / 97.64).
+    wide = Camera(0, 0, fov=90)
+    assert (wide.focal_px, wide.distance) == pytest.approx((128, 0.8244), abs=1e-4)
+    assert Camera(0, 0, fov=FOV_LIMITS[0]).distance + 0.5 < 65535 / 10_000
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_every_preset_has_the_papers_cameras_and_leaves_them_out_of_its_recipe(preset):
+    render = make_config({"preset": preset}).render
+    assert (render.elevation, render.fov, render.roll) == ((-90, 90), (FOV, FOV), (0, 0))
+    assert render.model_dump().keys().isdisjoint({"elevation", "fov", "roll"})
+
+
+@pytest.mark.parametrize(
+    ("given", "read"),
+    [
+        ("[0,45]", (0, 45)),
+        ("-10, 45", (-10, 45)),
+        ([0, 4.5], (0, 4.5)),
+        ("30", (30, 30)),
+        (7, (7, 7)),
+        ([-90, 90], (-90, 90)),
+    ],
+)
+def test_a_range_is_read_however_it_is_written_and_is_remembered(tmp_path, given, read):
+    Workspace(tmp_path).keep({"render": {"elevation": [1, 2]}})
+    Workspace(tmp_path).keep({"render": {"elevation": given}})
+    assert Workspace(tmp_path).config().render.elevation == read
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "fault"),
+    [
+        ("elevation", "[45,0]", r"reversed: write \[0,45\]"),
+        ("elevation", "0,91", "between -90 and 90"),
+        ("fov", 10, "between 15 and 90"),
+        ("roll", "nan", "between -180 and 180"),
+        ("roll", [1, 2, 3], "such as"),
+        ("roll", True, "such as"),
+        ("fov", "", "such as"),
+    ],
+)
+def test_a_bad_range_is_explained(name, given, fault):
+    with pytest.raises(ShapeHDError, match=f"render.{name}.*{fault}"):
+        make_config({"render": {name: given}})
 
 
 def test_unproject_measures_along_the_ray_from_pixel_centres():

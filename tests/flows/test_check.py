@@ -7,10 +7,11 @@ from helpers import shapehd_cli
 
 import shapehd
 from shapehd.evaluation.dataset_qa.check import find_fault
+from shapehd.store.shards import CAMERA_COLUMNS
 
 
 def angles_of(data, shape_id):
-    return data.views.loc[data.views.shape_id == shape_id, ["azimuth", "elevation"]].to_numpy()
+    return data.views.loc[data.views.shape_id == shape_id, CAMERA_COLUMNS].to_numpy()
 
 
 @pytest.mark.parametrize(
@@ -25,7 +26,8 @@ def angles_of(data, shape_id):
 def test_a_grid_that_disagrees_with_the_views_is_found(data, monkeypatch, spoil, fault):
     angles, grid = angles_of(data, "jig/0.OBJ"), data.occupancy("jig/0.OBJ")
     assert find_fault(data, "jig/0.OBJ", angles, True) is None
-    assert "camera of view 0" in find_fault(data, "jig/0.OBJ", angles + 1, True)
+    for change in np.eye(4):
+        assert "camera of view 0" in find_fault(data, "jig/0.OBJ", angles + change, True)
     monkeypatch.setattr(data, "occupancy", lambda _: spoil(grid))
     assert fault in find_fault(data, "jig/0.OBJ", angles, True)
 

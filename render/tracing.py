@@ -1,4 +1,4 @@
-"""A mesh as the tracers take it, and what they give back."""
+"""The inputs and the result that both tracers share."""
 
 import colorsys
 from dataclasses import dataclass
@@ -12,18 +12,18 @@ from shapehd.meshes.reader import Texture
 
 
 @dataclass(frozen=True)
-class Traced:
-    """What is seen in each of a list of pixels."""
+class TraceResult:
+    """A tracer returns one row for each pixel that it was given."""
 
     rgba: Float[np.ndarray, "n 4"]
-    """Linear light from the object, averaged over the whole pixel; and the share that it covers."""
+    """The colour is linear radiance, premultiplied by the object's coverage of the pixel."""
     ray_depth: Float[np.ndarray, "n"]
-    """Through the pixel's centre; 0 where that ray misses."""
+    """Depth is measured through the pixel's centre, and is 0 where that ray misses."""
     normal: Float[np.ndarray, "n 3"]
-    """Of the side that this ray meets, in the world frame; 0 where it misses."""
+    """The normal faces that ray and is in the world frame. It is 0 where the ray misses."""
 
 
-def textures_of(mesh: Mesh, random: np.random.Generator) -> list[Texture]:
+def resolve_textures(mesh: Mesh, random: np.random.Generator) -> list[Texture]:
     """Return the mesh's textures, with a random colour for each that it lacks."""
     colors = random.uniform((0, 0, 0.25), (1, 0.8, 0.95), (len(mesh.textures), 3))
     return [

@@ -1,4 +1,4 @@
-"""The HDR maps and photos that views are set in: the user's, or else the built-in ones."""
+"""Loading the HDR maps and photos behind the objects: the user's, or else the built-in ones."""
 
 from collections.abc import Callable
 from functools import cache, lru_cache
@@ -15,32 +15,32 @@ from shapehd.config import RenderConfig
 from shapehd.errors import ShapeHDError
 from shapehd.images import Picture, open_image, to_rgb
 from shapehd.progress import say
-from shapehd.render.inventory import SceneryError, scenery_files
-from shapehd.render.lighting import Light, expose
-from shapehd.samples.scenery import BACKDROPS, SKIES, backdrop, sky
+from shapehd.render.inventory import SceneryError, background_files
+from shapehd.render.lighting import EnvironmentMap, expose
+from shapehd.samples.backgrounds import BACKDROPS, SKIES, backdrop, sky
 
 _PHOTO_SIDE = 512
 
 
-class Scenery:
-    """Files are read when they are first drawn, and only the latest stay in memory.
+class Backgrounds:
+    """Backgrounds are read lazily and kept in an LRU cache.
 
-    Large collections hold a few damaged files. Each is named in a `remark`, and the next stands in.
+    Large collections hold a few damaged files. Each is reported to `warn`, and the next is used.
     """
 
-    def __init__(self, config: RenderConfig, remark: Callable[[str], object] = say) -> None:
-        self._maps, self._photos = scenery_files(config)
-        self._remark = cache(remark)
+    def __init__(self, config: RenderConfig, warn: Callable[[str], object] = say) -> None:
+        self._maps, self._photos = background_files(config)
+        self._warn = cache(warn)
         self._map = lru_cache(32)(self._read_map)
         self._photo = lru_cache(128)(self._read_photo)
 
-    def environment(self, random: np.random.Generator) -> tuple[Light, Picture]:
+    def environment(self, random: np.random.Generator) -> tuple[EnvironmentMap, Picture]:
         return self._map(int(random.integers(len(self._maps) or SKIES)))
 
     def photo(self, random: np.random.Generator) -> Image.Image:
         return self._photo(int(random.integers(len(self._photos) or BACKDROPS)))
 
-    def _read_map(self, index: int) -> tuple[Light, Picture]:
+    def _read_map(self, index: int) -> tuple[EnvironmentMap, Picture]:
         if not self._maps:
             return expose(sky(index))
         return self._first_usable(self._maps, index, lambda path: expose(_read_hdr(path)))
@@ -58,8 +58,8 @@ class Scenery:
             try:
                 return read(path)
             except (ShapeHDError, RuntimeError, ValueError) as error:
-                self._remark(fault := f"{path} is not used: {error}")
-        raise SceneryError(f"{fault}; and its folder has no other that can be read")
+                self._warn(message := f"{path} is not used: {error}")
+        raise SceneryError(f"{message}; and its folder has no other that can be read")
 
 
 def _read_hdr(path: Path) -> Float[np.ndarray, "h w 3"]:

@@ -1,4 +1,4 @@
-"""Dr.Jit arrays, and random numbers for them."""
+"""Dr.Jit arrays, and quasi-random samples for them."""
 
 import sys
 from typing import Any
@@ -7,16 +7,16 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 
-Lanes = Any
-"""A Dr.Jit array, with one lane for each pixel. Its class depends on Mitsuba's variant."""
+JitArray = Any
+"""A Dr.Jit array has one lane for each pixel. Its class depends on Mitsuba's variant."""
 
 
-def floats(values: Any, padded: bool = False) -> Lanes:
-    """With `padded`, the last axis is filled up to four, which one instruction can gather."""
+def floats(values: Any, padded: bool = False) -> JitArray:
+    """Upload values. `padded` extends the last axis to four, which one instruction can gather."""
     return mi.Float(_aligned(np.asarray(values), np.float32, padded))
 
 
-def integers(values: Any, padded: bool = False) -> Lanes:
+def integers(values: Any, padded: bool = False) -> JitArray:
     return mi.UInt32(_aligned(np.asarray(values), np.uint32, padded))
 
 
@@ -30,16 +30,16 @@ def _aligned(values: np.ndarray, dtype: type, padded: bool) -> np.ndarray:
     return flat
 
 
-def interleave(*vectors: Lanes) -> Lanes:
+def interleave(*vectors: JitArray) -> JitArray:
     """Return one flat array with all of the first lane's numbers, then the second's, and so on."""
     parts = [part for vector in vectors for part in vector]
     return dr.ravel(sys.modules[mi.Float.__module__].ArrayXf(*parts))
 
 
-def lattice_point(sample: Lanes, samples: int, shift_x: Lanes, shift_y: Lanes) -> Lanes:
-    """Return a point of a golden-ratio lattice on the unit square.
+def lattice_point(sample: JitArray, samples: int, shift_x: JitArray, shift_y: JitArray) -> JitArray:
+    """Return a point of a rank-1 golden-ratio lattice on the unit square.
 
-    With a random shift each point is uniform on its own, while together they cover it evenly.
+    The random shift (a Cranley-Patterson rotation) makes each point uniform on its own.
     """
     x = sample * ((1 << 32) // samples % (1 << 32)) + shift_x
     y = sample * 0x9E3779B9 + shift_y
