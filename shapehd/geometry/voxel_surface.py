@@ -121,23 +121,20 @@ def _signed_distance(
     width, height, length = voxels.shape
     distances = np.empty(len(points))
     for at, (x, y, z) in enumerate(points):
-        i, j, k = _clamp(x, width), _clamp(y, height), _clamp(z, length)
-        inside, best = voxels[i, j, k], np.inf
-        for first, stop, step in ((i, width, 1), (i - 1, -1, -1)):
-            for a in range(first, stop, step):
-                if (across := _gap(x, a) ** 2) >= best:
-                    break
-                for first_b, stop_b, step_b in ((j, height, 1), (j - 1, -1, -1)):
-                    for b in range(first_b, stop_b, step_b):
-                        if (planar := across + _gap(y, b) ** 2) >= best:
-                            break
-                        column = np.uint64(a * height + b)
-                        low, high = starts[column], starts[column + np.uint64(1)]
-                        occupied, along = False, np.inf
-                        for crossing in range(low, high):
-                            offset = crossings[np.uint64(crossing)] - z
-                            occupied, along = occupied ^ (offset <= 0), min(along, abs(offset))
-                        best = min(best, planar + (along**2 if occupied == inside else 0))
+        i, j = _clamp(x, width), _clamp(y, height)
+        inside, best = voxels[i, j, _clamp(z, length)], 1e18
+        for turn in range(2 * width):  # Slices are visited outward: i, i - 1, i + 1, i - 2...
+            a = i - (turn + 1) // 2 if turn % 2 else i + turn // 2
+            across = _gap(x, a) ** 2
+            if 0 <= a < width and across < best:
+                reach = np.sqrt(best - across)
+                for b in range(_clamp(y - reach, height), _clamp(y + reach, height) + 1):
+                    column = np.uint64(a * height + b)
+                    occupied, along = False, 1e9
+                    for crossing in range(starts[column], starts[column + np.uint64(1)]):
+                        offset = crossings[np.uint64(crossing)] - z
+                        occupied, along = occupied ^ (offset <= 0), min(along, abs(offset))
+                    best = min(best, across + _gap(y, b) ** 2 + along**2 * (occupied == inside))
         distances[at] = -np.sqrt(best) if inside else np.sqrt(best)
     return distances
 
