@@ -1,8 +1,8 @@
-"""Milliseconds a view, and the error that each renderer leaves.
+"""Timing the renderer against stock Mitsuba, in milliseconds a view, with each one's RMS error.
 
 Ours is timed from the mesh file to the stored shard, and its error is that of the stored image.
-Stock Mitsuba is timed for `mi.render` alone, less its time in the compiler: reading, building
-scenes, compiling and storing are free to it.
+Stock Mitsuba is timed for `mi.render` alone, minus its time in the compiler: it is not charged
+for reading, building scenes, compiling or storing.
 """
 
 import sys
@@ -35,7 +35,7 @@ from shapehd.voxelize.surface import bounds
 _STOCK_SAMPLES = 16
 _REFERENCE_SAMPLES = 1024
 _COMPARED = 3
-"""Views of each mesh, which is one on each kind of background."""
+"""The error is measured on this many views of each mesh: one on each kind of background."""
 
 
 def time_rendering(
@@ -74,9 +74,14 @@ def time_rendering(
             covered = covered_pixels(mesh.triangles, [spec.camera])[0]
             box = bounds(covered)
             scene = stock_scene(shapes, spec, box)
-            clean = np.array(mi.render(scene, integrator=path, spp=_REFERENCE_SAMPLES, seed=1))
-            pictures = Shard(stored).view(number).rgb[box], _picture(images[number][box], spec, box)
-            errors.append((np.float32(pictures) - _picture(clean, spec, box))[:, covered[box]])
+            reference = np.array(mi.render(scene, integrator=path, spp=_REFERENCE_SAMPLES, seed=1))
+            pictures = (
+                Shard(stored).view(number).rgb[box],
+                _composite(images[number][box], spec, box),
+            )
+            errors.append(
+                (np.float32(pictures) - _composite(reference, spec, box))[:, covered[box]]
+            )
         ours, theirs = np.sqrt(np.mean(np.concatenate(errors, axis=1) ** 2, axis=(1, 2))).tolist()
         yield {
             "baseline": "mitsuba",
@@ -91,6 +96,6 @@ def time_rendering(
         }
 
 
-def _picture(rgba: np.ndarray, spec: ViewSpec, box: tuple[slice, ...]) -> np.ndarray:
+def _composite(rgba: np.ndarray, spec: ViewSpec, box: tuple[slice, ...]) -> np.ndarray:
     light, coverage = rgba[..., :3], rgba[..., 3:4]
     return to_srgb(np.minimum(light, coverage) + (1 - coverage) * to_linear(spec.backplate[box]))

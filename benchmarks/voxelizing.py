@@ -1,4 +1,4 @@
-"""Milliseconds from triangles in memory to a grid with cells of 1/128. Open3D's is hollow."""
+"""Timing voxelization at 1/128, from triangles in memory, in milliseconds. Open3D's is hollow."""
 
 import timeit
 from collections.abc import Callable, Iterator

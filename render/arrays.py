@@ -24,8 +24,8 @@ def _aligned(values: np.ndarray, dtype: type, padded: bool) -> np.ndarray:
     """Copy to a 64-byte boundary. Dr.Jit compiles another kernel for each alignment it meets."""
     width = values.shape[-1]
     size = values.size // width * 4 if padded else values.size
-    room: np.ndarray = np.zeros(size + 16, dtype)
-    flat = room[-room.ctypes.data % 64 // 4 :][:size]
+    buffer: np.ndarray = np.zeros(size + 16, dtype)
+    flat = buffer[-buffer.ctypes.data % 64 // 4 :][:size]
     flat.reshape(*values.shape[:-1], -1)[..., :width] = values
     return flat
 

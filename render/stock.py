@@ -36,7 +36,7 @@ def trace(
         rows, columns = all_rows[view_of == index], all_columns[view_of == index]
         top, left = int(rows.min()), int(columns.min())
         scene = stock_scene(shapes, spec, np.s_[top : rows.max() + 1, left : columns.max() + 1])
-        # It is noisier than the fast tracer, so it takes more samples.
+        # It is noisier than the wavefront tracer, so it takes more samples.
         image = mi.render(scene, integrator=integrator, spp=2 * config.samples, seed=spec.seed)
         rgba.append(np.array(image)[rows - top, columns - left])
 
@@ -114,7 +114,7 @@ def _diffuse_bsdf(texture: Texture) -> dict[str, Any]:
     albedo = to_linear(texture)
     if texture.size == 3:
         return {"type": "diffuse", "reflectance": {"type": "rgb", "value": albedo[0, 0].tolist()}}
-    # Mitsuba wants two texels each way.
+    # Mitsuba needs at least two texels along each axis.
     albedo = albedo.repeat(1 + (albedo.shape[0] == 1), 0).repeat(1 + (albedo.shape[1] == 1), 1)
     image = {"type": "bitmap", "bitmap": mi.Bitmap(albedo), "raw": True, "filter_type": "nearest"}
     return {"type": "diffuse", "reflectance": image}

@@ -1,4 +1,4 @@
-"""sRGB, as images store it, and linear light, as the renderer adds it up."""
+"""Conversions between 8-bit sRGB and linear light."""
 
 import numpy as np
 from jaxtyping import Float, UInt8
@@ -12,7 +12,7 @@ def to_linear(srgb: UInt8[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
 
 
 def to_srgb(linear: Float[np.ndarray, "*shape"]) -> UInt8[np.ndarray, "*shape"]:
-    """Encode linear light, clipping what is brighter than 1."""
+    """Encode linear light as sRGB, clipping it to 0..1."""
     light = np.clip(linear, 0, 1)
     encoded = np.where(light <= 0.0031308, 12.92 * light, 1.055 * light ** (1 / 2.4) - 0.055)
     return (encoded * 255 + 0.5).astype(np.uint8)

@@ -1,4 +1,4 @@
-"""Image files as users have them, and sheets of pictures."""
+"""Reading image files, and laying out contact sheets."""
 
 import struct
 import textwrap

@@ -1,1 +1,1 @@
-"""Mesh to grid, grid to mesh, and grid files."""
+"""Voxelizing meshes, meshing occupancy grids, and reading and writing grid files."""

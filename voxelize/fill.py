@@ -1,6 +1,6 @@
-"""Filling the inside of a surface that may have cracks.
+"""Solid voxelization of a surface that need not be watertight, by visibility.
 
-A row of 128 cells along z is two 64-bit words, so one operation treats half a row.
+The grid is bit-packed: a row of 128 voxels along z is two 64-bit words.
 """
 
 import numpy as np
@@ -12,8 +12,7 @@ from shapehd.voxelize.surface import bounds
 Bits = UInt64[np.ndarray, "x y 2"]
 Row = tuple[np.uint64, np.uint64]
 
-_WIDEST_CRACK = 8
-"""In cells."""
+_MAX_CRACK_VOXELS = 8
 _ONE, _LAST, _ALL = np.uint64(1), np.uint64(63), ~np.uint64(0)
 
 
@@ -24,69 +23,73 @@ def unpack(bits: Bits) -> Bool[np.ndarray, "x y 128"]:
 
 
 def fill(surface: Bits) -> Bits:
-    """Add the cells that are hidden from outside, or are seen only through a crack.
+    """Add the voxels that are hidden from outside, or are visible only through a crack.
 
-    A cell is hidden if it is seen along none of the six axis directions, and along at most one of
-    the 20 diagonals, which find open air such as that between the beds of a bunk.
+    A voxel is hidden if it is visible along none of the six axis directions, and along at most one
+    of the 20 diagonals, which find open space such as that between the beds of a bunk.
 
-    A flood fill would leak through one crack into the whole inside. Here a crack shows only the
-    cells in line with it, and those give themselves away: they lie between hidden cells, where a
-    true gap, as between slats, lies between surfaces.
+    A flood fill would leak through one crack into the whole interior. Here a crack exposes only the
+    voxels in line with it. Those lie between hidden voxels, whereas a true gap, as between slats,
+    lies between surfaces.
     """
     solid, rows = surface.copy(), (surface[..., 0] | surface[..., 1]) > 0
     if rows.any():
         box = solid[bounds(rows)]
-        free = np.full((box.shape[0] + 2, box.shape[1] + 2, 2), _ALL)
-        free[1:-1, 1:-1] = ~box
-        box |= _with_cracks(free & ~_seen(free), free)[1:-1, 1:-1]
+        empty = np.full((box.shape[0] + 2, box.shape[1] + 2, 2), _ALL)
+        empty[1:-1, 1:-1] = ~box
+        box |= _close_cracks(empty & ~_visible(empty), empty)[1:-1, 1:-1]
     return solid
 
 
 @njit(cache=True, nogil=True)
-def _seen(free: Bits) -> Bits:
-    """Return the cells that are not hidden, given a border of free rows."""
-    width, height, _ = free.shape
-    lit, glimpsed, seen = free.copy(), np.zeros_like(free), free.copy()
-    seen[1:-1, 1:-1] = 0
-    all_lit, all_glimpsed, all_seen = lit.ravel(), glimpsed.ravel(), seen.ravel()
+def _visible(empty: Bits) -> Bits:
+    """Sweep the grid in all 26 directions to find the visible voxels. Its border must be empty."""
+    width, height, _ = empty.shape
+    reached, reached_before, visible = empty.copy(), np.zeros_like(empty), empty.copy()
+    visible[1:-1, 1:-1] = 0
+    flat_reached, flat_before, flat_visible = (
+        reached.ravel(),
+        reached_before.ravel(),
+        visible.ravel(),
+    )
     for direction in range(27):
         dx, dy, dz = direction // 9 - 1, direction // 3 % 3 - 1, direction % 3 - 1
         for i in range(1, width - 1):
             x = i if dx >= 0 else width - 1 - i
-            here, before, is_free = lit[x], lit[x - dx], free[x]
+            here, before, is_empty = reached[x], reached[x - dx], empty[x]
             for j in range(1, height - 1):
                 y = np.uint64(j if dy >= 0 else height - 1 - j)
                 if dx or dy:
                     last = np.uint64(np.int64(y) - dy)
                     low, high = _shifted(before[last, 0], before[last, 1], dz, _ONE)
                 else:
-                    low, high = _open_end(is_free[y, 0], is_free[y, 1], dz)
-                here[y, 0], here[y, 1] = low & is_free[y, 0], high & is_free[y, 1]
+                    low, high = _empty_prefix(is_empty[y, 0], is_empty[y, 1], dz)
+                here[y, 0], here[y, 1] = low & is_empty[y, 0], high & is_empty[y, 1]
         is_axis = _ALL if abs(dx) + abs(dy) + abs(dz) == 1 else ~_ALL
-        for at in range(len(all_lit)):
-            all_seen[at] |= all_lit[at] & (all_glimpsed[at] | is_axis)
-            all_glimpsed[at] |= all_lit[at]
-    return seen
+        for at in range(len(flat_reached)):
+            flat_visible[at] |= flat_reached[at] & (flat_before[at] | is_axis)
+            flat_before[at] |= flat_reached[at]
+    return visible
 
 
 @njit(cache=True, nogil=True)
-def _with_cracks(hidden: Bits, free: Bits) -> Bits:
-    """Return the hidden cells, and each short run of free ones that has one at either end."""
-    width, height, _ = free.shape
-    inside, run = hidden.copy(), np.empty((_WIDEST_CRACK + 1, 2), np.uint64)
+def _close_cracks(hidden: Bits, empty: Bits) -> Bits:
+    """Return the hidden voxels, and each short run of empty ones that has one at either end."""
+    width, height, _ = empty.shape
+    inside, run = hidden.copy(), np.empty((_MAX_CRACK_VOXELS + 1, 2), np.uint64)
     for dx, dy, dz in ((1, 0, 0), (0, 1, 0), (0, 0, 1)):
         for x in range(1, width - 1):
             for y in range(1, height - 1):
-                # Walk out from this row's hidden cells while the way is free...
+                # March out from this row's hidden voxels through empty ones...
                 low, high, length = hidden[x, y, 0], hidden[x, y, 1], 0
-                while low | high and length <= _WIDEST_CRACK:
+                while low | high and length <= _MAX_CRACK_VOXELS:
                     i, j = x + (length + 1) * dx, y + (length + 1) * dy
                     if i == width or j == height:
                         break
                     low, high = _shifted(low, high, dz, ~_ALL)
                     run[length] = low & hidden[i, j, 0], high & hidden[i, j, 1]
-                    low &= free[i, j, 0] & ~hidden[i, j, 0]
-                    high &= free[i, j, 1] & ~hidden[i, j, 1]
+                    low &= empty[i, j, 0] & ~hidden[i, j, 0]
+                    high &= empty[i, j, 1] & ~hidden[i, j, 1]
                     length += 1
                 # ...and back from those that were reached.
                 low = high = ~_ALL
@@ -98,17 +101,17 @@ def _with_cracks(hidden: Bits, free: Bits) -> Bits:
 
 
 @njit(cache=True, inline="always")
-def _shifted(low: np.uint64, high: np.uint64, dz: int, entering: np.uint64) -> Row:
+def _shifted(low: np.uint64, high: np.uint64, dz: int, carry: np.uint64) -> Row:
     if dz > 0:
-        return low << _ONE | entering, high << _ONE | low >> _LAST
+        return low << _ONE | carry, high << _ONE | low >> _LAST
     if dz < 0:
-        return low >> _ONE | high << _LAST, high >> _ONE | entering << _LAST
+        return low >> _ONE | high << _LAST, high >> _ONE | carry << _LAST
     return low, high
 
 
 @njit(cache=True, inline="always")
-def _open_end(low: np.uint64, high: np.uint64, dz: int) -> Row:
-    """Return the free cells of a row that come before its first wall, going toward `dz`."""
+def _empty_prefix(low: np.uint64, high: np.uint64, dz: int) -> Row:
+    """Return the empty voxels of a row that precede its first occupied one, going toward `dz`."""
     if dz == 0:
         return ~_ALL, ~_ALL
     for power in range(6):

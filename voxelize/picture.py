@@ -1,4 +1,4 @@
-"""Pictures of grids, drawn without a renderer."""
+"""Drawing occupancy grids by ray marching, without a renderer."""
 
 import numpy as np
 from jaxtyping import Float, Shaped
@@ -21,7 +21,7 @@ GREY = (200, 200, 205)
 
 _SIZE = 192
 _LIGHT = np.array([-0.35, -0.65, -0.67])
-"""Toward the light, in the camera frame."""
+"""This direction points toward the light, in the camera frame."""
 
 
 def draw_grid(
@@ -31,44 +31,46 @@ def draw_grid(
     elevation: float = 22,
     color: tuple[int, int, int] = BLUE,
 ) -> Picture:
-    """Draw the surface at `level` on white."""
+    """Draw the isosurface at `level` on white."""
     picture = np.full((_SIZE, _SIZE, 3), 255, np.uint8)
     if not (inside := occupancy > level).any():
         return picture
     box = bounds(inside, margin=3)
     field = occupancy[box].astype(np.float32)
     rotation = world_to_camera(azimuth, elevation)[:3, :3]
-    lens = intrinsics(_SIZE, _SIZE, 1.3 * FOCAL_PX * _SIZE / IMAGE_SIZE)
-    rays = pixel_rays(_SIZE, _SIZE, lens).reshape(-1, 3) @ rotation
-    eye = to_cells(-DISTANCE * rotation[2]) - 0.5 - [side.start for side in box]
+    camera_matrix = intrinsics(_SIZE, _SIZE, 1.3 * FOCAL_PX * _SIZE / IMAGE_SIZE)
+    rays = pixel_rays(_SIZE, _SIZE, camera_matrix).reshape(-1, 3) @ rotation
+    origin = to_cells(-DISTANCE * rotation[2]) - 0.5 - [side.start for side in box]
 
-    distance = _march(field, level, eye, rays)
+    distance = _ray_march(field, level, origin, rays)
     hit = np.isfinite(distance)
-    points = (eye + rays[hit] * distance[hit, None]).T
-    slopes = np.gradient(gaussian_filter(field, 1.0))
-    normals = -np.stack([map_coordinates(slope, points, order=1) for slope in slopes], axis=1)
+    points = (origin + rays[hit] * distance[hit, None]).T
+    gradients = np.gradient(gaussian_filter(field, 1.0))
+    normals = -np.stack(
+        [map_coordinates(gradient, points, order=1) for gradient in gradients], axis=1
+    )
     normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-12
     light = 0.62 + 0.38 * normals @ (_LIGHT @ rotation)
     picture.reshape(-1, 3)[hit] = light[:, None] * color
     return picture
 
 
-def _march(
+def _ray_march(
     field: Float[np.ndarray, "x y z"],
     level: float,
-    eye: Float[np.ndarray, "3"],
+    origin: Float[np.ndarray, "3"],
     rays: Float[np.ndarray, "n 3"],
 ) -> Float[np.ndarray, "n"]:
-    """Return how far each ray goes before `field` passes `level`, or infinity."""
+    """Return the distance at which each ray first finds `field` above `level`, or infinity."""
     with np.errstate(divide="ignore"):
-        walls = np.stack([-eye / rays, (np.array(field.shape) - 1 - eye) / rays])
-    distance, leaves = walls.min(axis=0).max(axis=1), walls.max(axis=0).min(axis=1)
+        slabs = np.stack([-origin / rays, (np.array(field.shape) - 1 - origin) / rays])
+    distance, far = slabs.min(axis=0).max(axis=1), slabs.max(axis=0).min(axis=1)
     found = np.full(len(rays), np.inf)
-    active = np.flatnonzero(distance < leaves)
+    active = np.flatnonzero(distance < far)
     while len(active):
-        points = eye + rays[active] * distance[active, None]
+        points = origin + rays[active] * distance[active, None]
         inside = map_coordinates(field, points.T, order=1) > level
         found[active[inside]] = distance[active[inside]]
         distance[active] += 0.7
-        active = active[~inside & (distance[active] < leaves[active])]
+        active = active[~inside & (distance[active] < far[active])]
     return found

@@ -1,11 +1,11 @@
-"""Grid to mesh."""
+"""Extracting meshes from occupancy grids with marching cubes."""
 
 import numpy as np
 from jaxtyping import Float, Int, Shaped
 
 
 def bounds(cells: Shaped[np.ndarray, "..."], margin: int = 0) -> tuple[slice, ...]:
-    """Return the box around the cells that are not 0, of which there must be one."""
+    """Return the bounding box of the non-zero elements, of which there must be one."""
     box = []
     for axis, size in enumerate(cells.shape):
         found = np.flatnonzero(cells.any(axis=tuple(set(range(cells.ndim)) - {axis})))
@@ -17,9 +17,9 @@ def bounds(cells: Shaped[np.ndarray, "..."], margin: int = 0) -> tuple[slice, ..
 def isosurface(
     occupancy: Shaped[np.ndarray, "x y z"], level: float
 ) -> tuple[Float[np.ndarray, "v 3"], Int[np.ndarray, "f 3"]]:
-    """Return the surface at `level`, facing outward, with cell i's centre at i.
+    """Return the isosurface at `level`, with outward faces and with voxel i's centre at i.
 
-    It is open where the shape meets the grid's border, and empty where there is none.
+    It is open where the shape meets the grid's border, and empty where there is no shape.
     """
     from skimage.measure import marching_cubes  # Slow to import, and most callers want `bounds`.
 
@@ -36,6 +36,6 @@ def isosurface(
 def world_mesh(
     occupancy: Shaped[np.ndarray, "s s s"], level: float
 ) -> tuple[Float[np.ndarray, "v 3"], Int[np.ndarray, "f 3"]]:
-    """Return the closed surface at `level`, in the world frame."""
+    """Return the watertight isosurface at `level`, in the world frame."""
     vertices, faces = isosurface(np.pad(occupancy, 1), level)
     return (vertices - 0.5) / len(occupancy) - 0.5, faces

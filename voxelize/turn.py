@@ -1,4 +1,4 @@
-"""Turning a grid about its centre."""
+"""Rotating an occupancy grid about its centre."""
 
 import numpy as np
 from jaxtyping import Float, Shaped
@@ -13,9 +13,9 @@ def turned(
     first: tuple[int, int, int] = (0, 0, 0),
     stride: int = 1,
 ) -> Shaped[np.ndarray, "x y z"]:
-    """Return every `stride`-th cell, from `first`, of the grid with each point p at `rotation @ p`.
+    """Rotate each point p to `rotation @ p`, and return every `stride`-th voxel from `first`.
 
-    Each takes the nearest cell's value, so thin parts keep their volume and their certainty.
+    Resampling is nearest-neighbour, so that thin parts keep their volume and their occupancy.
     """
     centre = np.full(3, (GRID_SIZE - 1) / 2)
     offset = centre + rotation.T @ (first - centre)
@@ -26,7 +26,7 @@ def turned(
 def grid_to_world(
     grid: Shaped[np.ndarray, "a b c"], up: Axis, front: Axis
 ) -> Shaped[np.ndarray, "x y z"]:
-    """Swap and flip the axes of a grid whose own `up` and `front` are given."""
+    """Permute and flip a grid's axes into the world frame, given its own `up` and `front`."""
     rotation = world_rotation(up, front)
     flipped = tuple(axis for axis in range(3) if rotation[axis].sum() < 0)
     return np.ascontiguousarray(np.flip(grid.transpose(np.abs(rotation).argmax(axis=1)), flipped))

@@ -1,4 +1,4 @@
-"""Contact sheets of a dataset, in which a category that is turned wrongly stands out."""
+"""Contact sheets of a dataset, in which a wrongly oriented category stands out."""
 
 from collections.abc import Iterator
 
@@ -31,39 +31,43 @@ def dataset_sheets(data: Dataset, rows: int) -> Iterator[Image.Image]:
         for shape in shapes[start : start + rows]:
             label = f"{shape.category}\n\n{shape.shape_id}"
             try:
-                views = _views(data, shape.shape_id) if shape.views else [_BLANK] * 5
-                grids = _grids(data.occupancy(shape.shape_id)) if shape.has_grid else []
+                views = _view_pictures(data, shape.shape_id) if shape.views else [_BLANK] * 5
+                grids = _grid_pictures(data.occupancy(shape.shape_id)) if shape.has_grid else []
             except ShapeHDError:
                 label, views, grids = f"{label}\n\nDAMAGED", [], []
             lines.append([text_picture(label), *views, *grids])
         yield contact_sheet(lines, _TITLES)
 
 
-def _views(data: Dataset, shape_id: str) -> list[Picture]:
-    """Show a view on each background, from where a person would stand as far as there is one."""
+def _view_pictures(data: Dataset, shape_id: str) -> list[Picture]:
+    """Show the view nearest to eye level on each background, and the first's depth and normals."""
     table = data.views[data.views.shape_id == shape_id]
     table = table.iloc[(table.elevation - 25).abs().argsort()].drop_duplicates("background")
     views = {row.background: data.view(shape_id, row.view) for row in table.itertuples()}
     view = next(iter(views.values()))
-    relief = 4 * (view.ray_depth - view.world_to_camera[2, 3]) * view.silhouette
-    sketch = np.dstack([relief, view.normal, view.silhouette]).transpose(2, 0, 1)
+    normalized_depth = 4 * (view.ray_depth - view.world_to_camera[2, 3]) * view.silhouette
+    sketch = np.dstack([normalized_depth, view.normal, view.silhouette]).transpose(2, 0, 1)
     images = [views[name].rgb if name in views else _BLANK for name in _TITLES[1:4]]
     return [*images, *draw_sketch(sketch).values()][:-1]
 
 
-def _grids(grid: Bool[np.ndarray, "128 128 128"]) -> list[Picture]:
+def _grid_pictures(grid: Bool[np.ndarray, "128 128 128"]) -> list[Picture]:
     if not grid.any():
         return []
     # Rows run down from +Y, columns to the viewer's right, and the last axis away from the viewer.
     front, side = grid[::-1, ::-1].transpose(1, 0, 2), grid[::-1, ::-1, ::-1].transpose(1, 2, 0)
-    return [draw_grid(grid, 0.5), _on_floor(front, arrow=False), _on_floor(side, arrow=True)]
+    return [
+        draw_grid(grid, 0.5),
+        _orthographic(front, arrow=False),
+        _orthographic(side, arrow=True),
+    ]
 
 
-def _on_floor(cells: Bool[np.ndarray, "rows columns away"], arrow: bool) -> Picture:
-    """Draw a grid straight on, standing on a line. What is nearer is brighter."""
-    rows, _, away = bounds(cells)
-    depth = (cells.argmax(axis=2) - away.start) / (away.stop - away.start)
-    shaded = np.where(cells.any(axis=2, keepdims=True), (1 - 0.65 * depth[..., None]) * BLUE, 255)
+def _orthographic(voxels: Bool[np.ndarray, "rows columns away"], arrow: bool) -> Picture:
+    """Draw an orthographic depth image of a grid, standing on a line. Nearer is brighter."""
+    rows, _, away = bounds(voxels)
+    depth = (voxels.argmax(axis=2) - away.start) / (away.stop - away.start)
+    shaded = np.where(voxels.any(axis=2, keepdims=True), (1 - 0.65 * depth[..., None]) * BLUE, 255)
     image = Image.fromarray(shaded.astype(np.uint8)).resize(
         (2 * GRID_SIZE,) * 2, Image.Resampling.NEAREST
     )

@@ -1,1 +1,1 @@
-"""Coordinate frames and cameras."""
+"""Coordinate frames, cameras, and the surface of an occupancy grid."""

@@ -49,14 +49,14 @@ def check_axes(up: Axis, front: Axis) -> None:
 
 
 def to_cells(points: Float[np.ndarray, "*n 3"]) -> Float[np.ndarray, "*n 3"]:
-    """Convert world points to grid coordinates, in which cell i spans i to i + 1."""
+    """Convert world points to grid coordinates, in which voxel i spans i to i + 1."""
     return (points + 0.5) * GRID_SIZE
 
 
 def to_world(
     triangles: Float[np.ndarray, "n 3 3"], up: Axis, front: Axis
 ) -> Float[np.ndarray, "n 3 3"]:
-    """Turn, centre and scale triangles whose own `up` and `front` axes are given."""
+    """Rotate, centre and scale triangles whose own `up` and `front` axes are given."""
     points = world_rotation(up, front) @ triangles.reshape(-1, 3).T
     low, high = points.min(axis=1, keepdims=True), points.max(axis=1, keepdims=True)
     diagonal = np.linalg.norm(high - low)

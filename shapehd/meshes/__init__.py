@@ -1,1 +1,1 @@
-"""Mesh sources: finding the files, and reading them into the world frame."""
+"""Finding mesh files, and loading them into the world frame."""

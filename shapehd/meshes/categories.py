@@ -1,4 +1,4 @@
-"""The names of categories."""
+"""Category names, their synonyms, and ShapeNet's synset ids."""
 
 import re
 from collections.abc import Iterable
@@ -22,7 +22,7 @@ SYNSETS = {
     "04330267": "stove", "04379243": "table", "04401088": "phone", "04460130": "tower",
     "04468005": "train", "04530566": "boat", "04554684": "washer",
 }  # fmt: skip
-"""ShapeNetCore's classes. Bicycles and small boats are in v1 only."""
+"""These are ShapeNetCore's classes. Bicycles and small boats are in v1 only."""
 
 NAMED_SETS = {
     "paper3": "chair car plane",
@@ -30,7 +30,7 @@ NAMED_SETS = {
     "paper10": "bench cabinet display lamp speaker rifle sofa table phone boat",
 }
 
-_OTHER_NAMES = {
+_SYNONYMS = {
     "aeroplane": "plane", "airplane": "plane", "ashcan": "trash_bin", "couch": "sofa",
     "flower_pot": "flowerpot", "loudspeaker": "speaker", "microwaves": "microwave",
     "monitor": "display", "motorcycle": "motorbike", "telephone": "phone", "vessel": "boat",
@@ -39,21 +39,21 @@ _OTHER_NAMES = {
 
 
 def plain_name(category: str) -> str:
-    """Return one spelling for all the ways to name a category, so that they can be compared."""
+    """Return a category's canonical name, given any synonym or its synset id."""
     name = re.sub(r"[\s-]+", "_", category.strip().lower())
     # A spreadsheet, or a TOML number, drops a synset id's leading zero.
-    return SYNSETS.get(name.zfill(8)) or _OTHER_NAMES.get(name, name)
+    return SYNSETS.get(name.zfill(8)) or _SYNONYMS.get(name, name)
 
 
 def plain_names(categories: Iterable[str]) -> set[str]:
-    """Return their plain names, with the named sets spelled out."""
+    """Return the categories' canonical names, with named sets such as `paper3` expanded."""
     return {
         part for name in map(plain_name, categories) for part in NAMED_SETS.get(name, name).split()
     }
 
 
 def chosen_names(asked: Iterable[str], present: Iterable[str], owner: str) -> list[str]:
-    """Return the plain names of the categories `asked` for, all of which must be `present`."""
+    """Return the canonical names of the categories `asked` for, which must all be `present`."""
     wanted, names = plain_names(asked), set(map(plain_name, present))
     if unknown := wanted - names - {"all"}:
         raise ShapeHDError(f"{owner} has no {min(unknown)!r}, only {', '.join(sorted(names))}")

@@ -1,4 +1,4 @@
-"""Telling whether a file's content has changed, without reading it each time."""
+"""Content digests, which detect a changed file without reading it each time."""
 
 import json
 import zlib
@@ -9,12 +9,12 @@ from shapehd.meshes.tree import Entry, Tree
 
 
 def digest(size: int, crc: int) -> str:
-    """Identify content as a zip file's table does, so that unpacking one changes nothing."""
+    """Identify content by size and CRC, as a zip's index does, so unzipping changes nothing."""
     return f"{size}:{crc}"
 
 
 class Digests:
-    """Files' digests, remembered by their stamps. Losing the memory only costs time."""
+    """This cache maps a file's stamp to its digest. Losing it only costs time."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._used = path, dict[str, str]()

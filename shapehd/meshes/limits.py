@@ -1,12 +1,12 @@
-"""The most that one mesh may ask of a worker. A mesh that is past a limit is skipped."""
+"""Resource limits for one mesh. A mesh that exceeds one is skipped."""
 
 from shapehd.errors import ShapeHDError
 
 MAX_BYTES = 1 << 30
-"""Of a mesh's files together, unpacked."""
+"""The limit applies to all of a mesh's files together, uncompressed."""
 MAX_TRIANGLES = 5_000_000
 MAX_TEXTURE_PIXELS = 8192 * 16384
-"""Of any one texture."""
+"""The limit applies to each texture."""
 
 
 class LimitError(ShapeHDError):

@@ -1,4 +1,4 @@
-"""A mesh in the world frame, with a material for each side of each face."""
+"""Loading a mesh into the world frame, with a material for each side of each face."""
 
 import itertools
 from dataclasses import dataclass
@@ -8,26 +8,25 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from shapehd.geometry.frames import GRID_SIZE, Axis, to_world
+from shapehd.meshes.duplicate_faces import merge_duplicate_faces
+from shapehd.meshes.formats.obj import read_obj
+from shapehd.meshes.formats.off import read_off
+from shapehd.meshes.formats.soup import Soup, area_vectors
 from shapehd.meshes.limits import check_triangles
-from shapehd.meshes.obj import read_obj
-from shapehd.meshes.off import read_off
 from shapehd.meshes.reader import Reader, Texture
-from shapehd.meshes.soup import Soup, area_vectors
-from shapehd.meshes.twins import pair_faces
 
 
 @dataclass(frozen=True)
 class Mesh:
-    """The second axis of `uv` and `sides` is the front, where corners run anticlockwise, then
-    the back."""
+    """Axis 1 of `uv` and `sides` is the front, whose winding is anticlockwise, then the back."""
 
     triangles: Float[np.ndarray, "n 3 3"]
     uv: Float[np.ndarray, "n 2 3 2"]
-    """Of each corner, from the texture's top left. Textures repeat outside 0..1."""
+    """Each corner's UVs are measured from the texture's top left, and wrap outside 0..1."""
     sides: Int[np.ndarray, "n 2"]
-    """Indices into `textures`."""
+    """Each side of each face has an index into `textures`."""
     textures: tuple[Texture | None, ...]
-    """sRGB. A plain colour is one texel, and None stands where the file gives no material."""
+    """Textures are sRGB. A plain colour is one texel, and a missing material is None."""
 
     @cached_property
     def areas(self) -> Float[np.ndarray, "n 3"]:
@@ -35,35 +34,37 @@ class Mesh:
 
     @cached_property
     def normals(self) -> Float[np.ndarray, "n 3"]:
-        """Unit vectors out of each face's front."""
+        """Return the unit normal of each face's front."""
         return (self.areas / np.linalg.norm(self.areas, axis=1, keepdims=True)).astype(np.float32)
 
     def signature(self) -> list[float]:
-        """Return ten measures that are the same for any copy of the mesh, whatever its format, its
-        scale, the order and cut of its faces, or the way that its axes are swapped and mirrored."""
+        """Return a descriptor of ten moments, by which duplicate meshes are found.
+
+        It is invariant to format, scale, face order, triangulation, and swapped or mirrored axes.
+        """
         areas = np.linalg.norm(self.areas, axis=1) / 2
         corners = np.ascontiguousarray(self.triangles.T, np.float64)
         sums, weights = corners.sum(axis=1), areas / areas.sum()
         centre = sums @ weights / 3
-        spread = np.sqrt((sums**2 + (corners**2).sum(axis=1)) @ weights / 12)
-        measures = np.sort([corners.max(axis=(1, 2)), np.abs(centre), spread])
-        return [*measures.ravel().tolist(), float(np.log(areas.sum()) / 10)]
+        rms = np.sqrt((sums**2 + (corners**2).sum(axis=1)) @ weights / 12)
+        moments = np.sort([corners.max(axis=(1, 2)), np.abs(centre), rms])
+        return [*moments.ravel().tolist(), float(np.log(areas.sum()) / 10)]
 
 
 def load_mesh(reader: Reader, up: Axis, front: Axis, materials: bool = True) -> Mesh:
     """Read a mesh whose own axes are given. Without `materials`, no texture is decoded."""
     soup = _read_soup(reader, materials)
     triangles = to_world(soup.triangles, up, front)
-    kept = np.flatnonzero(_have_area(triangles))
+    kept = np.flatnonzero(_is_nondegenerate(triangles))
     if not len(kept):
-        return _wire(triangles, soup.textures[soup.materials[0]])
+        return _wireframe(triangles, soup.textures[soup.materials[0]])
     if len(kept) < len(triangles):
-        # Faces with no area cannot be seen, so they must not count toward the bounding box.
+        # Degenerate faces are invisible, so they must not count toward the bounding box.
         triangles = to_world(soup.triangles[kept], up, front)
-        still = _have_area(triangles)
-        triangles, kept = triangles[still], kept[still]
+        valid = _is_nondegenerate(triangles)
+        triangles, kept = triangles[valid], kept[valid]
 
-    fronts, backs, corners = pair_faces(triangles)
+    fronts, backs, corners = merge_duplicate_faces(triangles)
     faces = kept[np.stack([fronts, backs], axis=1)]
     uv = np.zeros((len(faces), 2, 3, 2), np.float32)
     if soup.uv.any():
@@ -78,18 +79,18 @@ def _read_soup(reader: Reader, materials: bool) -> Soup:
             return read_obj(reader, materials)
         case "off":
             return read_off(reader, materials)
-    from shapehd.meshes.scenes import read_scene  # trimesh takes longer to import than a shape.
+    from shapehd.meshes.formats.trimesh_scene import read_scene  # trimesh is slow to import.
 
     return read_scene(reader, materials)
 
 
-def _have_area(triangles: Float[np.ndarray, "n 3 3"]) -> np.ndarray:
+def _is_nondegenerate(triangles: Float[np.ndarray, "n 3 3"]) -> np.ndarray:
     areas = area_vectors(triangles)
     return np.einsum("ij,ij->i", areas, areas) > 1e-24
 
 
-def _wire(triangles: Float[np.ndarray, "n 3 3"], texture: Texture | None) -> Mesh:
-    """Stand in for a mesh whose faces are all lines: its edges, as thick as they are in a grid."""
+def _wireframe(triangles: Float[np.ndarray, "n 3 3"], texture: Texture | None) -> Mesh:
+    """Replace a mesh whose faces are all degenerate by its edges, one voxel thick."""
     check_triangles(18 * len(triangles))
     edges = np.stack([triangles, np.roll(triangles, 1, axis=1)], axis=2).reshape(-1, 2, 3)
     tips = np.eye(3, dtype=np.float32) / (2 * GRID_SIZE)
@@ -101,7 +102,7 @@ def _wire(triangles: Float[np.ndarray, "n 3 3"], texture: Texture | None) -> Mes
         for tip, (end, sign) in itertools.product(tips, [(0, 1), (1, -1)])
     ]
     faces = to_world(np.concatenate(ribbons), "y", "-z")
-    faces = faces[_have_area(faces)]
+    faces = faces[_is_nondegenerate(faces)]
     count = len(faces)
     return Mesh(
         faces, np.zeros((count, 2, 3, 2), np.float32), np.zeros((count, 2), int), (texture,)

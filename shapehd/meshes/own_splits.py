@@ -1,4 +1,4 @@
-"""The split that a source comes with: in its folders' names, or in a table such as `all.csv`."""
+"""Reading a source's official split, from its folder names or a table such as `all.csv`."""
 
 import csv
 import re
@@ -22,7 +22,7 @@ _ID_COLUMNS = ("modelid", "shapeid")
 def own_splits(
     root: Path, sources: Sequence[Source], config: SourceConfig
 ) -> dict[str, str] | None:
-    """Return the split of each shape that has one of its own, or None if none is asked for."""
+    """Return the official split of each shape that has one, or None if the split is random."""
     if config.split == "random":
         return None
     table = config.split if isinstance(config.split, Path) else None
@@ -57,12 +57,12 @@ def _read_table(path: Path) -> dict[str, str]:
     splits: dict[str, str] = {}
     for number, row in enumerate(csv.reader(lines[top:], delimiter=delimiter), top + 1):
         cells = dict(enumerate(cell.strip().lower() for cell in row))
-        name, word = cells.get(id_column, ""), cells.get(split_column, "")
-        if not name or word == "split":
+        name, split = cells.get(id_column, ""), cells.get(split_column, "")
+        if not name or split == "split":
             continue
-        if word not in _SPLITS:
-            raise ShapeHDError(f"{path}, line {number}: {word!r} is not train, val or test")
-        if splits.setdefault(name, _SPLITS[word]) != _SPLITS[word]:
+        if split not in _SPLITS:
+            raise ShapeHDError(f"{path}, line {number}: {split!r} is not train, val or test")
+        if splits.setdefault(name, _SPLITS[split]) != _SPLITS[split]:
             raise ShapeHDError(f"{path}, line {number}: {name} is in {splits[name]} already")
     return splits
 

@@ -1,4 +1,4 @@
-"""Reading the files of one mesh, within its source and its limits, and noting which they were."""
+"""Reading one mesh's files, within its source and its limits, and recording which they were."""
 
 import io
 import posixpath
@@ -19,13 +19,13 @@ from shapehd.meshes.tree import Entry, Tree
 Texture = UInt8[np.ndarray, "h w 3"]
 
 Seen = tuple[str, str] | None
-"""A file's stamp and digest when it was read, or None if it was not there."""
+"""A file has a stamp and a digest from when it was read, or None if it was absent."""
 
 MAX_TEXTURE_SIDE = 512
-"""An object is under 200 pixels across, so larger textures are shrunk."""
+"""An object is under 200 pixels across, so larger textures are downsampled."""
 
 _IMAGE_FORMATS = {"BMP", "DDS", "GIF", "JPEG", "MPO", "PNG", "PPM", "PSD", "TGA", "TIFF", "WEBP"}
-"""Pillow knows others, such as PostScript, which are programs."""
+"""Textures in other formats count as damaged."""
 
 
 def find_beside(tree: Tree, mesh: str, name: str) -> Entry | None:
@@ -39,10 +39,10 @@ class Reader:
     tree: Tree
     mesh: str
     on_file: Callable[[str, Seen], object] = lambda name, seen: None
-    """Is told of each file that is read or looked for, by its name from the mesh's folder."""
+    """This is called for each file that is read or looked for, named relative to the mesh."""
     missing: set[str] = field(default_factory=set)
-    """The textures and material files that were named, and are absent or damaged."""
-    _spent: int = 0
+    """These textures and material files were referenced, but are absent or damaged."""
+    _bytes_read: int = 0
     _textures: dict[str, Texture | None] = field(default_factory=dict)
 
     def mesh_file(self) -> bytes:
@@ -50,29 +50,31 @@ class Reader:
             raise ShapeHDError("it is a broken link, or no plain file")
         return content
 
-    def named_file(self, written: str, *folders: str) -> bytes | None:
+    def named_file(self, reference: str, *folders: str) -> bytes | None:
         """Return a file that the mesh names, from one of `folders` or from its own."""
-        name = written.strip().strip('"').replace("\\", "/")
+        name = reference.strip().strip('"').replace("\\", "/")
         # A path from another machine is of no use, but the file often lies near the mesh.
-        bare = posixpath.basename(name)
-        places = [posixpath.join(folder, n) for n in (name, bare) for folder in (*folders, "")]
-        places += [f"{folder}/{bare}" for folder in ("images", "../images", "textures")]
-        for place in dict.fromkeys(places):
-            is_a_name = "\0" not in place and len(place.encode()) < 256
-            if is_a_name and (content := self._read(place)) is not None:
+        basename = posixpath.basename(name)
+        candidates = [
+            posixpath.join(folder, n) for n in (name, basename) for folder in (*folders, "")
+        ]
+        candidates += [f"{folder}/{basename}" for folder in ("images", "../images", "textures")]
+        for candidate in dict.fromkeys(candidates):
+            is_valid = "\0" not in candidate and len(candidate.encode()) < 256
+            if is_valid and (content := self._read(candidate)) is not None:
                 return content
         self.missing.add(name)
         return None
 
-    def named_texture(self, written: str, folder: str) -> Texture | None:
-        key = posixpath.join(folder, written)
+    def named_texture(self, reference: str, folder: str) -> Texture | None:
+        key = posixpath.join(folder, reference)
         if key not in self._textures:
-            content = self.named_file(written, folder)
-            self._textures[key] = None if content is None else self.texture(content, written)
+            content = self.named_file(reference, folder)
+            self._textures[key] = None if content is None else self.texture(content, reference)
         return self._textures[key]
 
     def texture(self, source: bytes | Image.Image, name: str) -> Texture | None:
-        """Decode and shrink a texture. A damaged one is as good as a missing one."""
+        """Decode and downsample a texture. A damaged one is treated as missing."""
         too_large = LimitError("pixels in a texture", MAX_TEXTURE_PIXELS)
         try:
             image = read_header(io.BytesIO(source)) if isinstance(source, bytes) else source
@@ -92,14 +94,14 @@ class Reader:
 
     def _read(self, name: str) -> bytes | None:
         entry = find_beside(self.tree, self.mesh, name)
-        # Told before the file is read, so that it is on record even if that fails.
+        # The file is reported before it is read, so that it is recorded even if reading fails.
         self.on_file(name, entry and (entry.stamp, ""))
-        if entry is None or not self.tree.is_within_reach(entry, self.mesh):
+        if entry is None or not self.tree.is_inside_source(entry, self.mesh):
             return None
-        self._spent += entry.size
-        if self._spent > MAX_BYTES:
+        self._bytes_read += entry.size
+        if self._bytes_read > MAX_BYTES:
             raise LimitError("bytes of files, unpacked", MAX_BYTES)
         with self.tree.open(entry) as file:
-            content = file.read(entry.size)  # A zip's table may understate what it holds.
+            content = file.read(entry.size)  # A zip's index may understate a member's size.
         self.on_file(name, (entry.stamp, digest(len(content), zlib.crc32(content))))
         return content

@@ -1,13 +1,13 @@
-"""Finding the meshes under a folder, each with its category and the way it is turned."""
+"""Finding the meshes under a folder, each with its category and orientation."""
 
 import re
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from shapehd.config import SourceConfig, check_axes
+from shapehd.config import SourceConfig
 from shapehd.errors import ShapeHDError
-from shapehd.geometry.frames import Axis
+from shapehd.geometry.frames import Axis, check_axes
 from shapehd.meshes.categories import SYNSETS, plain_name, plain_names
 from shapehd.meshes.tree import Tree, check_root
 from shapehd.progress import say
@@ -28,24 +28,24 @@ _ZIP = re.compile(r"([^/]+)\.zip/(?:\1/)?", re.IGNORECASE)
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    """One mesh file."""
+    """A source is one mesh file."""
 
     shape_id: str
-    """The same whether or not the file is in a zip."""
+    """The id is the same whether or not the file is in a zip."""
     category: str
     path: str
-    """Relative to the folder of meshes."""
+    """The path is relative to the folder of meshes."""
     up: Axis
     front: Axis
     model: str = ""
-    """ShapeNet's id, which may recur under another class."""
+    """This is ShapeNet's model id, which may recur under another class."""
 
 
 @dataclass(frozen=True)
 class Found:
     sources: list[Source]
     faults: dict[str, str]
-    """Why each file that cannot even be listed as a source is of no use."""
+    """Each file that cannot be listed as a source has a reason."""
 
 
 def find_sources(tree: Tree, config: SourceConfig, ignoring: Path | None = None) -> Found:
@@ -74,7 +74,7 @@ def find_sources(tree: Tree, config: SourceConfig, ignoring: Path | None = None)
     # Converted copies and point clouds in a ShapeNet model's folder are not further shapes.
     models = {_model_folder(name) for name in named if _SHAPENET.fullmatch(name)}
     sources = [
-        _recognise(name, path, config)
+        _detect_layout(name, path, config)
         for name, path in named.items()
         if _SHAPENET.fullmatch(name) or _model_folder(name) not in models
     ]
@@ -84,7 +84,7 @@ def find_sources(tree: Tree, config: SourceConfig, ignoring: Path | None = None)
 
 
 def select(sources: list[Source], config: SourceConfig) -> list[Source]:
-    """Keep the categories that are asked for, turn them as asked, and cap their counts."""
+    """Filter the sources by category, cap their counts, and override their axes."""
     names = {category: plain_name(category) for category in {s.category for s in sources}}
     present = set(names.values())
     axes = {plain_name(name): given for name, given in config.axes.items()}
@@ -100,7 +100,7 @@ def select(sources: list[Source], config: SourceConfig) -> list[Source]:
 
     sources = [source for source in sources if names[source.category] in wanted]
     if config.limit:
-        # By chance but repeatably, so that a higher cap keeps the shapes of a lower one.
+        # Shapes are ordered by a hash, so that a higher cap keeps the shapes of a lower one.
         counts, taken = Counter[str](), set()
         for source in sorted(sources, key=lambda source: fingerprint("cap", source.shape_id)):
             counts[source.category] += 1
@@ -112,7 +112,7 @@ def select(sources: list[Source], config: SourceConfig) -> list[Source]:
             up, front = given.up or source.up, given.front or source.front
             try:
                 check_axes(up, front)
-            except ValueError as error:
+            except ShapeHDError as error:
                 raise ShapeHDError(f"bad axes for {source.category}: {error}") from error
             sources[index] = replace(source, up=up, front=front)
     return sources
@@ -122,8 +122,8 @@ def _model_folder(name: str) -> str | None:
     return match[0] if (match := _MODEL_FOLDER.match(name)) else None
 
 
-def _recognise(name: str, path: str, config: SourceConfig) -> Source:
-    """`name` starts with the root's own name, and has no zips in it."""
+def _detect_layout(name: str, path: str, config: SourceConfig) -> Source:
+    """Detect a file's dataset layout. `name` starts with the root's name, and has no zips in it."""
     top, _, shape_id = name.partition("/")
     if match := _SHAPENET.fullmatch(name):
         above, synset, model = match.group("above", "synset", "model")

@@ -1,4 +1,4 @@
-"""The files under a folder, where a zip file counts as one more folder."""
+"""A read-only file tree in which a zip file is treated as a folder."""
 
 import os
 import stat
@@ -13,12 +13,12 @@ from shapehd.files import find_files
 
 class Entry(NamedTuple):
     name: str
-    """Its path under the root, spelled as it is stored."""
+    """The name is the path under the root, in the letter case that is stored."""
     size: int
     stamp: str
-    """Cheap to get, and another after any edit. It may also change when the content does not."""
+    """A stamp is cheap to get, and changes with any edit. It may also change without one."""
     crc: int | None
-    """Of the content, where that is known without reading it."""
+    """The content's CRC is given where it is known without reading the file."""
 
 
 class Tree:
@@ -27,13 +27,13 @@ class Tree:
     def __init__(self, root: Path) -> None:
         self.root = root
         self._is_zip = root.is_file()
-        # Work goes in order of name, and the tables of all ShapeNet's zips would fill a gigabyte.
+        # Files are read in name order, and the indices of all ShapeNet's zips take a gigabyte.
         self._archive = lru_cache(2)(self._open_archive)
 
     def listing(self, suffixes: tuple[str, ...]) -> tuple[list[str], dict[str, str]]:
-        """Return the names with one of `suffixes`, and what is wrong with each unreadable zip."""
+        """Return the names that end in one of `suffixes`, and the error of each unreadable zip."""
         outer = [""] if self._is_zip else find_files(self.root, (*suffixes, ".zip"))
-        names, faults = [], {}
+        names, errors = [], {}
         for name in outer:
             if name.lower().endswith(suffixes):
                 names.append(name)
@@ -41,11 +41,11 @@ class Tree:
             try:
                 members = self._archive(name)[0].namelist()
             except (zipfile.BadZipFile, OSError, ValueError) as error:
-                faults[name or self.root.name] = f"it cannot be opened as a zip file: {error}"
+                errors[name or self.root.name] = f"it cannot be opened as a zip file: {error}"
                 continue
-            wanted = (_tidy(member) for member in members if member.lower().endswith(suffixes))
+            wanted = (_normalize(member) for member in members if member.lower().endswith(suffixes))
             names += [f"{name}/{m}".lstrip("/") for m in wanted if "/." not in f"/{m}"]
-        return sorted(set(names)), faults
+        return sorted(set(names)), errors
 
     def find(self, name: str) -> Entry | None:
         """Return the plain file of this name, or else one whose name differs only in case."""
@@ -57,8 +57,8 @@ class Tree:
         try:
             status = os.stat(f"{self.root}/{name}")  # noqa: PTH116 - three times as fast
         except (FileNotFoundError, NotADirectoryError):
-            spelled = self._respell(name)
-            return self.find(spelled) if spelled != name else None
+            matched = self._match_case(name)
+            return self.find(matched) if matched != name else None
         if not stat.S_ISREG(status.st_mode):
             return None
         stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"
@@ -72,8 +72,8 @@ class Tree:
         assert info
         return self._archive(archive)[0].open(info)
 
-    def is_within_reach(self, entry: Entry, mesh: str) -> bool:
-        """Say whether a file really lies in the source, and is not just linked to from there.
+    def is_inside_source(self, entry: Entry, mesh: str) -> bool:
+        """Say whether a file lies in the source once symbolic links are resolved.
 
         The folders that lead to the mesh may be links themselves, and so may the mesh.
         """
@@ -97,24 +97,24 @@ class Tree:
 
     def _open_archive(self, name: str) -> tuple[zipfile.ZipFile, dict[str, zipfile.ZipInfo]]:
         file = zipfile.ZipFile(self.root / name)
-        return file, {_tidy(info.filename).lower(): info for info in file.filelist}
+        return file, {_normalize(info.filename).lower(): info for info in file.filelist}
 
-    def _respell(self, name: str) -> str:
-        """Return the name as its folders spell it, or unchanged if they have nothing like it."""
+    def _match_case(self, name: str) -> str:
+        """Return the name in the letter case that is on disk, or unchanged if nothing matches."""
         parts: list[str] = []
         for part in name.split("/"):
             folder = self.root.joinpath(*parts)
             if not (folder / part).exists():
                 others = sorted(path.name for path in folder.iterdir()) if folder.is_dir() else []
-                alike = [other for other in others if other.lower() == part.lower()]
-                if not alike:
+                matches = [other for other in others if other.lower() == part.lower()]
+                if not matches:
                     return name
-                part = alike[0]
+                part = matches[0]
             parts.append(part)
         return "/".join(parts)
 
 
-def _tidy(member: str) -> str:
+def _normalize(member: str) -> str:
     return member.replace("\\", "/").removeprefix("./").lstrip("/")
 
 

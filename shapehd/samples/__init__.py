@@ -1,1 +1,1 @@
-"""Generated shapes, skies and backdrops, so that the whole pipeline runs with no download."""
+"""Procedural shapes, skies and backdrops, so that the whole pipeline runs with no download."""

@@ -1,4 +1,4 @@
-"""Skies and backdrops, for users who bring no HDR maps or photos."""
+"""Procedural skies and backdrops, for users who have no HDR maps or photos."""
 
 import colorsys
 
@@ -35,7 +35,7 @@ def sky(index: int) -> Float[np.ndarray, "256 512 3"]:
 
 
 def backdrop(index: int) -> Image.Image:
-    """Return a stand-in for a photo of a room: a wall, a floor and clutter, out of focus."""
+    """Return a substitute for a photo of a room: a wall, a floor and clutter, out of focus."""
     random = random_for("backdrop", index)
 
     def muted() -> tuple[int, ...]:
@@ -60,7 +60,7 @@ def _color(random: np.random.Generator, *ranges: tuple[float, float]) -> Float[n
 
 
 def _noise(random: np.random.Generator, height: int, width: int) -> Float[np.ndarray, "h w 1"]:
-    """Return smooth noise around 0.5 whose left and right edges meet."""
+    """Return tileable fractal noise with a mean of 0.5."""
     frequency = np.hypot(np.fft.fftfreq(height)[:, None], np.fft.rfftfreq(width))
     phases = np.exp(2j * np.pi * random.random(frequency.shape))
     noise = np.fft.irfft2(phases / (frequency + 0.01) ** 2)

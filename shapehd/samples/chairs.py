@@ -1,22 +1,22 @@
-"""Chairs, in metres: dining chairs, office chairs, bar chairs, armchairs and loungers."""
+"""Procedural chairs, in metres: dining, office and bar chairs, armchairs and loungers."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from shapehd.samples.parts import DARK, Parts, Solid, box, paint, pair, slab, tube
+from shapehd.samples.parts import DARK, Parts, Solid, box, extrude, mirrored, random_color, tube
 
 
 @dataclass(frozen=True)
 class _Seat:
     side: float
-    """Half its width."""
+    """The seat runs from x = -side to side."""
     depth: float
-    """It runs from z = 0 at the front to this."""
+    """It runs from z = 0 at the front to z = depth."""
     bottom: float
     top: float
     rod: float
-    """The radius of the frame's members."""
+    """The frame's members have this radius."""
 
 
 # Ranges of: half the width, depth, height of the seat, its thickness, height of the back, its lean.
@@ -33,7 +33,7 @@ def chair(random: np.random.Generator) -> Parts:
     kind = random.choice(list(_SIZES))
     side, depth, height, thickness, back, lean = random.uniform(*np.transpose(_SIZES[kind]))
     seat = _Seat(side, depth, height - thickness, height, random.uniform(0.025, 0.04))
-    cover, frame = paint(random), paint(random)
+    cover, frame = random_color(random), random_color(random)
     padded = kind in ("office", "armchair", "lounger")
 
     parts: Parts = [(box((-side, seat.bottom, 0), (side, height, depth)), cover)]
@@ -47,11 +47,11 @@ def chair(random: np.random.Generator) -> Parts:
     rest = height + random.uniform(0.17, 0.25)
     if kind == "armchair":
         arm = box((side, seat.bottom, 0), (side + random.uniform(0.1, 0.2), rest, depth))
-        parts.append((pair(arm), cover))
+        parts.append((mirrored(arm), cover))
     elif kind != "bar" and random.random() < 0.5:
         post = tube([(side, seat.bottom, 0.08), (side, rest, 0.08)], seat.rod)
         rail = box((side - 0.04, rest, 0.03), (side + 0.04, rest + 0.04, depth + 0.2 * lean))
-        parts += [(pair(post), frame), (pair(rail), frame)]
+        parts += [(mirrored(post), frame), (mirrored(rail), frame)]
     return parts
 
 
@@ -61,24 +61,24 @@ def _back(
     def panel(left: float, right: float, start: float, end: float) -> Solid:
         corners = [(start, -pad), (end, -pad), (end, 0), (start, 0)]
         outline = [(seat.top + t * height, seat.depth + t * height * lean + z) for t, z in corners]
-        return slab(outline, left, right)
+        return extrude(outline, left, right)
 
     side, foot = seat.side, (seat.bottom - seat.top) / height / 2
     if style == "solid":
         return [panel(-side, side, foot, 1)]
-    solids = [pair(panel(side - 2 * seat.rod, side, foot, 1)), panel(-side, side, 0.8, 1)]
+    solids = [mirrored(panel(side - 2 * seat.rod, side, foot, 1)), panel(-side, side, 0.8, 1)]
     if style == "slats":
-        places = np.linspace(-side, side, random.integers(4, 7))[1:-1]
-        return solids + [panel(x - 0.02, x + 0.02, foot, 0.8) for x in places]
-    places = np.linspace(0, 0.8, random.integers(3, 5))[1:-1]
-    return solids + [panel(-side, side, t - 0.06, t + 0.06) for t in places]
+        positions = np.linspace(-side, side, random.integers(4, 7))[1:-1]
+        return solids + [panel(x - 0.02, x + 0.02, foot, 0.8) for x in positions]
+    positions = np.linspace(0, 0.8, random.integers(3, 5))[1:-1]
+    return solids + [panel(-side, side, t - 0.06, t + 0.06) for t in positions]
 
 
 def _legs(random: np.random.Generator, seat: _Seat) -> list[Solid]:
     x, front, back = seat.side - seat.rod, seat.rod, seat.depth - seat.rod
     style = random.choice(["posts", "braced", "sled", "panels"], p=[0.45, 0.25, 0.15, 0.15])
     if style == "panels":
-        return [pair(box((x - seat.rod, 0, 0), (seat.side, seat.bottom, seat.depth)))]
+        return [mirrored(box((x - seat.rod, 0, 0), (seat.side, seat.bottom, seat.depth)))]
     splay = random.uniform(0, 0.12) * seat.bottom if style == "posts" else 0
     sides = int(random.choice([4, 12]))
     rods = [
@@ -88,7 +88,7 @@ def _legs(random: np.random.Generator, seat: _Seat) -> list[Solid]:
     if style != "posts":
         level = seat.rod if style == "sled" else 0.4 * seat.bottom
         rods += [[(x, level, front), (x, level, back)], [(0, level, back), (x, level, back)]]
-    return [pair(tube(ends, seat.rod, sides)) for ends in rods]
+    return [mirrored(tube(ends, seat.rod, sides)) for ends in rods]
 
 
 def _pedestal(random: np.random.Generator, seat: _Seat) -> list[Solid]:

@@ -1,8 +1,8 @@
-"""Planes, one unit long: airliners, deltas, gliders, light aircraft, biplanes and transports."""
+"""Procedural planes of length 1: airliners, deltas, gliders, light planes, biplanes, transports."""
 
 import numpy as np
 
-from shapehd.samples.parts import DARK, GLASS, Parts, Solid, loft, paint, pair, tube
+from shapehd.samples.parts import DARK, GLASS, Parts, Solid, loft, mirrored, random_color, tube
 
 # The body's radius; the wing's length, root chord, tip chord and sweep; where along the body it
 # starts; its height in radii; and the engines under it.
@@ -21,7 +21,7 @@ def plane(random: np.random.Generator) -> Parts:
     sizes = np.array(_SIZES[kind][:6]) * random.uniform(0.86, 1.14, 6)
     radius, span, root, tip, sweep, start = sizes
     level, engines = _SIZES[kind][6] * radius, _SIZES[kind][7]
-    hull, trim = paint(random), paint(random)
+    hull, trim = random_color(random), random_color(random)
 
     stations = [(0, 0.15), (0.05, 0.65), (0.16, 1), (0.6 if engines else 0.42, 1), (1, 0.35)]
     body = tube([(0, 0, z) for z, _ in stations], [radius * share for _, share in stations], 16)
@@ -29,25 +29,25 @@ def plane(random: np.random.Generator) -> Parts:
     rise = random.uniform(0, 0.08)
     wing = _wing((0, level, start), (span, level + rise * span, start + sweep), root, tip)
     fin = random.uniform(0.15, 0.24)
-    parts: Parts = [(body, hull), (canopy, GLASS), (pair(wing), trim)]
+    parts: Parts = [(body, hull), (canopy, GLASS), (mirrored(wing), trim)]
     parts.append((_wing((0, 0, 0.76), (0, fin, 0.9), 0.23, 0.1), trim))
     if kind != "delta":
         height = fin if kind in ("glider", "transport") else 0
         tail = _wing((0, height, 0.85), (random.uniform(0.16, 0.24), height, 0.92), 0.15, 0.08)
-        parts.append((pair(tail), trim))
+        parts.append((mirrored(tail), trim))
     for share in (0.35, 0.62)[: random.integers(1, engines + 1) if engines else 0]:
         x, y, z = share * span, level + rise * share * span - 0.035, start + sweep * share
-        parts.append((pair(tube([(x, y, z - 0.06), (x, y, z + 0.09)], [0.035, 0.026])), DARK))
+        parts.append((mirrored(tube([(x, y, z - 0.06), (x, y, z + 0.09)], [0.035, 0.026])), DARK))
     if kind == "biplane":
         gap = random.uniform(0.22, 0.28)
         x, y, z = 0.7 * span, level + 0.7 * rise * span, start + root / 2
         strut = tube([(x, y, z), (x, y + gap, z)], 0.012)
-        parts += [(pair(wing + np.r_[0, gap, 0]), trim), (pair(strut), DARK)]
+        parts += [(mirrored(wing + np.r_[0, gap, 0]), trim), (mirrored(strut), DARK)]
     if kind in ("light", "biplane"):
         hub = (0.13, -radius - 0.08, 0.22)
         parts += [
-            (pair(tube([(0, 0, 0.22), hub], 0.012)), hull),
-            (pair(tube([hub, (0.16, *hub[1:])], 0.04)), DARK),
+            (mirrored(tube([(0, 0, 0.22), hub], 0.012)), hull),
+            (mirrored(tube([hub, (0.16, *hub[1:])], 0.04)), DARK),
             (tube([(0, -0.14, 0.01), (0, 0, 0.01), (0, 0.14, 0.01)], [0.016, 0.01, 0.016]), DARK),
         ]
     return parts

@@ -1,4 +1,4 @@
-"""Dealing shapes into training, validation and test sets, so that none leaks into another.
+"""Assigning shapes to training, validation and test splits, without leaking duplicates.
 
 The ledger has a row for every shape that a dataset has ever had, and a row's split never changes.
 """
@@ -16,48 +16,52 @@ from shapehd.errors import ShapeHDError
 from shapehd.seeds import fingerprint
 
 SPLITS = ("train", "val", "test")
-"""From the least held out to the most."""
+"""The splits are ordered from the least held out to the most."""
 LEDGER_COLUMNS = ["shape_id", "split", "model", "signature"]
 HELD_OUT_SHARE = 0.1
-"""Of all shapes for testing (ShapeHD, section 4.1). Ours: as much of the rest for validation."""
+"""This share is held out for testing (ShapeHD, section 4.1) and, of the rest, for validation."""
 
 GivenSplits = Mapping[str, str]
-"""A source's own split of the shapes that it lists, by id."""
+"""A source's official split maps the ids of the shapes that it lists to their splits."""
 
-_ALIKE = 4e-5
-"""Signatures this close are of one mesh. Rounding to five decimals moves them by less."""
+_DUPLICATE_TOLERANCE = 4e-5
+"""Signatures this close belong to duplicates. Rounding to five decimals moves them by less."""
 
 
 def update_ledger(
     ledger: pd.DataFrame, shapes: pd.DataFrame, given: GivenSplits | None
 ) -> pd.DataFrame:
-    """Add `shapes` to the ledger, and give each row the id of the first in its `group` of copies.
+    """Add `shapes` to the ledger, and name each `group` of duplicates after its first shape.
 
-    A new shape takes the split that it is given, or else that of its copies, or else is dealt one.
+    A new shape takes its official split, or else that of its duplicates, or else is assigned one.
     """
     splits = dict(zip(ledger.shape_id, ledger.split, strict=True))
     rows = pd.concat([shapes, ledger]).drop_duplicates("shape_id")
     rows = rows.sort_values("shape_id", ignore_index=True)
-    rows["group"] = _groups(rows)
+    rows["group"] = _duplicate_groups(rows)
     ids, groups = rows.shape_id.tolist(), rows.group.tolist()
     splits = {shape: split for shape, split in (given or {}).items() if split != "train"} | splits
 
-    settled: dict[str, str] = {}
+    fixed: dict[str, str] = {}
     for shape_id, group in zip(ids, groups, strict=True):
         if shape_id in splits:
-            settled[group] = max(splits[shape_id], settled.get(group, "train"), key=SPLITS.index)
+            fixed[group] = max(splits[shape_id], fixed.get(group, "train"), key=SPLITS.index)
     present = rows.dropna(subset="category").drop_duplicates("group")
-    lacking = ("test", "val") if given is None else () if "val" in given.values() else ("val",)
-    dealt = assign_splits(dict(zip(present.group, present.category, strict=True)), settled, lacking)
+    missing = ("test", "val") if given is None else () if "val" in given.values() else ("val",)
+    assigned = assign_splits(
+        dict(zip(present.group, present.category, strict=True)), fixed, missing
+    )
     if given is not None:
-        # A given test set takes in nothing else. A copy of one of its shapes becomes a leak.
-        dealt = {group: "train" if split == "test" else split for group, split in dealt.items()}
-    rows["split"] = [splits.get(s) or dealt[group] for s, group in zip(ids, groups, strict=True)]
+        # An official test split is never extended, so a duplicate of one of its shapes is a leak.
+        assigned = {
+            group: "train" if split == "test" else split for group, split in assigned.items()
+        }
+    rows["split"] = [splits.get(s) or assigned[group] for s, group in zip(ids, groups, strict=True)]
     return rows[[*LEDGER_COLUMNS, "group"]]
 
 
 def leaks(ledger: pd.DataFrame) -> dict[str, str]:
-    """Say why each shape must be left out whose copy is in a set that is more held out."""
+    """Return a reason to drop each shape that has a duplicate in a more held-out split."""
     ranked = ledger.assign(rank=ledger.split.map(SPLITS.index))
     most = ranked.loc[ranked.groupby("group")["rank"].idxmax()].set_index("group")
     pairs = ranked.join(most.add_suffix("_held"), on="group").query("rank < rank_held")
@@ -90,8 +94,8 @@ def assign_splits(
 ) -> dict[str, str]:
     """Return the split of each shape in `categories`, which maps shape ids to categories.
 
-    A shape with an `earlier` split keeps it. New shapes make up what the `held_out` sets lack, in
-    even measure from all categories. Three shapes are enough to have one in each set.
+    A shape with an `earlier` split keeps it. New shapes fill up the `held_out` splits, stratified
+    by category. Three shapes are enough to have one in each split.
     """
     splits = {shape_id: earlier.get(shape_id, "train") for shape_id in categories}
     new = sorted(
@@ -100,26 +104,26 @@ def assign_splits(
     )
     for split in held_out:
         counts = Counter(splits.values())
-        whole = len(splits) - (counts["test"] if split == "val" else 0)
-        wanted = max(1, round(HELD_OUT_SHARE * whole))
-        lacking = min(wanted - counts[split], counts["train"] - 1)
-        free = [shape_id for shape_id in new if splits[shape_id] == "train"]
+        total = len(splits) - (counts["test"] if split == "val" else 0)
+        wanted = max(1, round(HELD_OUT_SHARE * total))
+        missing = min(wanted - counts[split], counts["train"] - 1)
+        unassigned = [shape_id for shape_id in new if splits[shape_id] == "train"]
         # Where there is a choice, a category's last training shape stays one.
-        trained = {categories[shape_id]: shape_id for shape_id in free}
+        trained = {categories[shape_id]: shape_id for shape_id in unassigned}
         trained |= {categories[s]: s for s in categories if earlier.get(s) == "train"}
-        spare = [shape_id for shape_id in free if trained[categories[shape_id]] != shape_id]
-        pool = spare if len(spare) >= lacking else free
-        lacking = min(lacking, len(pool))
-        for index in range(lacking):
-            splits[pool[int((index + 0.5) * len(pool) / lacking)]] = split
+        surplus = [shape_id for shape_id in unassigned if trained[categories[shape_id]] != shape_id]
+        pool = surplus if len(surplus) >= missing else unassigned
+        missing = min(missing, len(pool))
+        for index in range(missing):
+            splits[pool[int((index + 0.5) * len(pool) / missing)]] = split
     return splits
 
 
-def _groups(rows: pd.DataFrame) -> pd.Series:
-    """Link the rows that have one geometry or one ShapeNet id, and name each group."""
-    steps = np.rint(np.array(rows.signature.tolist()) / (_ALIKE / 2))
-    # Equal ones first, or thousands of copies of one file would make millions of pairs.
-    distinct, firsts, which = np.unique(steps, axis=0, return_index=True, return_inverse=True)
+def _duplicate_groups(rows: pd.DataFrame) -> pd.Series:
+    """Group rows with the same geometry or ShapeNet id, and return each group's first shape id."""
+    quantized = np.rint(np.array(rows.signature.tolist()) / (_DUPLICATE_TOLERANCE / 2))
+    # Exact duplicates are merged first, since thousands of them would make millions of pairs.
+    distinct, firsts, which = np.unique(quantized, axis=0, return_index=True, return_inverse=True)
     near = KDTree(distinct).query_pairs(2, p=np.inf, output_type="ndarray")
     own = np.arange(len(rows))
     same_id = pd.Series(own).groupby(rows.model).transform("first").where(rows.model != "", own)

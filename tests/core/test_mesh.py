@@ -11,11 +11,11 @@ from shapehd.config import SourceConfig
 from shapehd.errors import ShapeHDError
 from shapehd.geometry.frames import to_world
 from shapehd.meshes import limits, reader
+from shapehd.meshes.formats.tokenizer import tokenize
 from shapehd.meshes.mesh import load_mesh
 from shapehd.meshes.reader import Reader
 from shapehd.meshes.sources import find_sources
 from shapehd.meshes.tree import Tree
-from shapehd.meshes.words import split_words
 from shapehd.samples.meshes import write_samples
 from shapehd.voxelize.solid import voxelize
 
@@ -41,9 +41,9 @@ def used(mesh):
 def test_numbers_are_read_as_python_reads_them():
     random = np.random.default_rng(0)
     values = random.normal(size=300) * 10.0 ** random.integers(-12, 12, 300)
-    words = [format(value, style) for value in values for style in ("f", ".9e", "+.3G", ".0f")]
-    read = split_words(" ".join([*words, ".5", "5.", "1,5", "x", "-"]).encode()).numbers
-    np.testing.assert_allclose(read, [*map(float, words), 0.5, 5, *[np.nan] * 3], rtol=1e-14)
+    tokens = [format(value, style) for value in values for style in ("f", ".9e", "+.3G", ".0f")]
+    read = tokenize(" ".join([*tokens, ".5", "5.", "1,5", "x", "-"]).encode()).numbers
+    np.testing.assert_allclose(read, [*map(float, tokens), 0.5, 5, *[np.nan] * 3], rtol=1e-14)
 
 
 @pytest.mark.parametrize("suffix", ["obj", "OFF", "ply", "stl", "glb", "dae"])
@@ -72,7 +72,7 @@ def test_a_mesh_with_no_material_has_none(tmp_path):
     ],
     ids=["clean", "crlf-bom", "cr", "tabs", "indented", "cp1252"],
 )
-def test_twin_faces_become_one_with_a_material_a_side(tmp_path, saved):
+def test_duplicate_faces_become_one_with_a_material_a_side(tmp_path, saved):
     (tmp_path / "models").mkdir()
     Image.new("RGB", (4, 2), (0, 0, 255)).save(tmp_path / "blue.png")
     materials = "newmtl red\nKd 1 0 0\nnewmtl blue\nKd 1 1 1\nmap_Kd ..\\blue.png\n"
@@ -99,7 +99,7 @@ def test_a_texture_is_found_however_it_is_named(tmp_path, written):
     assert used(load(tmp_path, "a.obj")) == [[[9, 8, 7]]] * 2
 
 
-def test_a_missing_or_damaged_texture_is_counted_and_its_colour_stands_in(tmp_path):
+def test_a_missing_or_damaged_texture_is_counted_and_its_colour_is_used(tmp_path):
     write_textured(tmp_path, "wood.png")
     for _ in range(2):
         files = Reader(Tree(tmp_path), "a.obj")

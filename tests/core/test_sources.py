@@ -65,7 +65,7 @@ def test_real_models_look_the_same_in_a_zip(real_data, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="others allow no such name")
-def test_a_broken_zip_or_name_is_set_aside(tmp_path):
+def test_a_broken_zip_or_name_is_skipped(tmp_path):
     touch(tmp_path, "a.obj", "cut.zip", os.fsdecode(b"caf\xe9.obj"))
     found = find_sources(Tree(tmp_path), SourceConfig())
     assert [source.path for source in found.sources] == ["a.obj"]

@@ -68,7 +68,7 @@ def test_a_training_shape_that_is_edited_into_a_test_shape_is_left_out():
     assert after.split.tolist() == ledger.split.tolist() and list(leaks(after)) == [trained]
 
 
-def test_a_given_split_is_kept_but_for_what_would_give_a_test_shape_away():
+def test_a_given_split_is_kept_except_where_it_would_leak_a_test_shape():
     splits = {"chair/x": "test", "sofa/x": "train", "copy": "train", "b": "train", "c": "train"}
     geometries = {"chair/x": 0, "sofa/x": 1, "copy": 0, "b": 2, "c": 3, "unlisted": 4}
     ledger = dealt(geometries, splits=splits, models={"chair/x": "x", "sofa/x": "x"})

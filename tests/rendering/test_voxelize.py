@@ -9,7 +9,7 @@ from scipy.io import savemat
 import shapehd
 from shapehd.config import SourceConfig
 from shapehd.geometry.frames import to_world
-from shapehd.meshes.obj import read_obj
+from shapehd.meshes.formats.obj import read_obj
 from shapehd.meshes.reader import Reader
 from shapehd.meshes.sources import find_sources
 from shapehd.meshes.tree import Tree

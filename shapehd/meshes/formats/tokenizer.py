@@ -1,4 +1,4 @@
-"""Splitting the text of an OBJ or OFF file into lines of numbers, at the speed of reading it."""
+"""A compiled tokenizer that splits the text of an OBJ or OFF file into lines of numbers."""
 
 import codecs
 from typing import NamedTuple
@@ -11,75 +11,75 @@ _SPACE, _HASH, _PLUS, _MINUS, _POINT, _SLASH, _ZERO, _BACKSLASH, _E = b" #+-./0\
 _POWERS = 10.0 ** np.arange(-300, 301)
 
 
-class Words(NamedTuple):
-    """A text's words, without its comments and empty lines."""
+class Tokens(NamedTuple):
+    """The tokens of a text are grouped into lines, without comments and empty lines."""
 
     text: bytes
-    numbers: Float[np.ndarray, "words"]
-    """Each word's value up to its first slash; NaN if it is no number."""
-    after_slash: Int[np.ndarray, "words"]
-    """The whole number after that slash, or 0."""
+    numbers: Float[np.ndarray, "tokens"]
+    """A token's value is read up to its first slash, and is NaN if it is no number."""
+    after_slash: Int[np.ndarray, "tokens"]
+    """The integer after that slash is OBJ's texture index, or 0 if there is none."""
     first: Int[np.ndarray, "lines"]
-    """The index of each line's first word."""
+    """Each line starts at this token index."""
     counts: Int[np.ndarray, "lines"]
-    """How many words each line has."""
+    """Each line has this many tokens."""
     offsets: Int[np.ndarray, "lines"]
-    """Where in the text each line's first word starts."""
+    """Each line's first token starts at this byte of the text."""
 
     def columns(self, lines: Int[np.ndarray, "n"], start: int, stop: int) -> np.ndarray:
-        """Return some of the words of `lines` as a table, with NaN where a line is too short."""
-        places = np.arange(start, stop)
-        values = self.numbers.take(self.first[lines, None] + places, mode="clip")
-        return np.where(places < self.counts[lines, None], values, np.nan)
+        """Return some of the tokens of `lines` as a table, with NaN where a line is too short."""
+        positions = np.arange(start, stop)
+        values = self.numbers.take(self.first[lines, None] + positions, mode="clip")
+        return np.where(positions < self.counts[lines, None], values, np.nan)
 
 
-def split_words(text: bytes) -> Words:
+def tokenize(text: bytes) -> Tokens:
     text = text.removeprefix(codecs.BOM_UTF8) + b"\n"
     numbers, after_slash, first, offsets = _scan(np.frombuffer(text, np.uint8))
-    return Words(text, numbers, after_slash, first, np.diff(first, append=len(numbers)), offsets)
+    return Tokens(text, numbers, after_slash, first, np.diff(first, append=len(numbers)), offsets)
 
 
 def ranges(starts: Int[np.ndarray, "n"], lengths: Int[np.ndarray, "n"]) -> Int[np.ndarray, "m"]:
-    """Return `range(start, start + length)` for each pair, end to end."""
+    """Return `range(start, start + length)` for each pair, concatenated."""
     return np.repeat(starts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
 
 
 @njit(cache=True, nogil=True)
 def _scan(text: UInt8[np.ndarray, "bytes"]) -> tuple[np.ndarray, ...]:
-    """Walk a text that ends with a line feed."""
-    room = 0
+    """Tokenize a text that ends with a line feed."""
+    capacity = 0
     for at in range(1, len(text)):
-        room += (text[at - 1] > _SPACE) & (text[at] <= _SPACE)
-    numbers, after_slash = np.empty(room), np.zeros(room, np.int32)
-    first, offsets = np.empty(room, np.int32), np.empty(room, np.int32)
-    at = words = lines = 0
-    starts_line, goes_on = True, False
+        capacity += (text[at - 1] > _SPACE) & (text[at] <= _SPACE)
+    numbers, after_slash = np.empty(capacity), np.zeros(capacity, np.int32)
+    first, offsets = np.empty(capacity, np.int32), np.empty(capacity, np.int32)
+    at = tokens = lines = 0
+    starts_line, is_continued = True, False
     while at < len(text):
         byte = text[at]
         if byte <= _SPACE:
-            starts_line |= _ends_line(byte) and not goes_on
+            starts_line |= _ends_line(byte) and not is_continued
         elif byte == _HASH:
             while not _ends_line(text[at + 1]):
                 at += 1
         elif byte == _BACKSLASH and _ends_line(text[at + 1]):
-            goes_on = True
+            is_continued = True
         else:
             if starts_line:
-                first[lines], offsets[lines] = words, at
+                first[lines], offsets[lines] = tokens, at
                 lines += 1
-            starts_line = goes_on = False
-            numbers[words], at = _number(text, at)
+            starts_line = is_continued = False
+            numbers[tokens], at = _number(text, at)
             if text[at] == _SLASH:
                 second, at = _number(text, at + 1)
-                after_slash[words] = second if abs(second) < 2e9 else 0
+                after_slash[tokens] = second if abs(second) < 2e9 else 0
             elif text[at] > _SPACE and text[at] != _HASH:
-                numbers[words] = np.nan
-            words += 1
+                numbers[tokens] = np.nan
+            tokens += 1
             while text[at] > _SPACE and text[at] != _HASH:
                 at += 1
             continue
         at += 1
-    return numbers[:words], after_slash[:words], first[:lines], offsets[:lines]
+    return numbers[:tokens], after_slash[:tokens], first[:lines], offsets[:lines]
 
 
 @njit(cache=True, inline="always")

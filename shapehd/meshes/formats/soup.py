@@ -1,4 +1,4 @@
-"""Faces as a file has them, which is what the reader of each format returns."""
+"""The triangle soup that each format's parser returns, and polygon triangulation."""
 
 import math
 from dataclasses import dataclass
@@ -8,24 +8,24 @@ import numpy as np
 from jaxtyping import Float, Int, UInt8
 
 from shapehd.errors import ShapeHDError
+from shapehd.meshes.formats.tokenizer import ranges
 from shapehd.meshes.limits import check_triangles
 from shapehd.meshes.reader import Texture
-from shapehd.meshes.words import ranges
 
 
 @dataclass(frozen=True)
 class Soup:
     triangles: Float[np.ndarray, "n 3 3"]
-    """In the file's own frame."""
+    """The triangles are in the file's own frame."""
     uv: Float[np.ndarray, "n 3 2"]
-    """Of each corner, from the texture's top left."""
+    """Each corner's texture coordinates are measured from the texture's top left."""
     materials: Int[np.ndarray, "n"]
-    """Indices into `textures`."""
+    """Each triangle has an index into `textures`."""
     textures: list[Texture | None]
 
 
 def palette(colors: UInt8[np.ndarray, "n 3"]) -> tuple[Texture, Float[np.ndarray, "n 3 2"]]:
-    """Give each face one texel of a square texture."""
+    """Bake per-face colours into a square texture, one texel each, and return it with its UVs."""
     side = math.isqrt(len(colors) - 1) + 1
     rows, columns = np.divmod(np.arange(len(colors)), side)
     centres = (np.stack([columns, rows], axis=1) + 0.5) / side
@@ -35,9 +35,9 @@ def palette(colors: UInt8[np.ndarray, "n 3"]) -> tuple[Texture, Float[np.ndarray
 def triangulate(
     vertices: Float[np.ndarray, "v 3"], corners: Float[np.ndarray, "c"], sides: Int[np.ndarray, "p"]
 ) -> tuple[Int[np.ndarray, "n 3"], Int[np.ndarray, "n"]]:
-    """Cut up polygons of three or more `sides`, whose vertices are end to end in `corners`.
+    """Triangulate polygons of three or more `sides`, whose vertex indices follow in `corners`.
 
-    Returns each triangle as indices into `corners`, and the polygon that it came from.
+    Return each triangle as indices into `corners`, and the polygon that it came from.
     """
     if not len(sides):
         raise ShapeHDError("it has no faces")
@@ -50,7 +50,7 @@ def triangulate(
     if len(faces) == len(sides):
         return faces, owners
 
-    # A fan is right unless one of its triangles folds back over the others.
+    # A fan is valid unless one of its triangles is flipped. Such polygons are ear-clipped.
     points = vertices[corners.astype(int)]
     areas = area_vectors(points[faces])
     fans = starts - 2 * np.arange(len(sides))
@@ -65,12 +65,12 @@ def triangulate(
         if area_vectors(points[ears]).sum(axis=0) @ normal < 0:
             ears = ears[:, ::-1]
         own = faces[fans[polygon] :][: count - 2]
-        own[:] = start  # Corners in a line give fewer triangles; those left over have no area.
+        own[:] = start  # Collinear corners give fewer triangles, and the rest are degenerate.
         own[: len(ears)] = ears
     return faces, owners
 
 
 def area_vectors(triangles: Float[np.ndarray, "n 3 3"]) -> Float[np.ndarray, "n 3"]:
-    """Return vectors out of each face's front, as long as twice its area."""
+    """Return each face's normal, scaled to twice its area."""
     a, b, c = (triangles[:, corner].astype(np.float64, copy=False) for corner in range(3))
     return np.cross(b - a, c - a)

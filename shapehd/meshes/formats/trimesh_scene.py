@@ -1,4 +1,4 @@
-"""PLY, STL, GLB and DAE files, which trimesh reads."""
+"""Parsing PLY, STL, GLB and DAE files with trimesh."""
 
 import io
 from collections.abc import Callable
@@ -13,9 +13,9 @@ from trimesh.visual.material import PBRMaterial, empty_material
 
 from shapehd.color import mean_color, to_linear, to_srgb
 from shapehd.errors import ShapeHDError
+from shapehd.meshes.formats.soup import Soup, palette
 from shapehd.meshes.limits import check_triangles
 from shapehd.meshes.reader import Reader, Texture
-from shapehd.meshes.soup import Soup, palette
 
 
 def read_scene(reader: Reader, materials: bool) -> Soup:
@@ -27,23 +27,23 @@ def read_scene(reader: Reader, materials: bool) -> Soup:
         raise
     except Exception as error:  # Mesh parsers fail in every way there is.
         raise ShapeHDError(f"it is no readable {suffix.upper()} file: {error}") from error
-    if resolver.fault:
-        raise resolver.fault
+    if resolver.error:
+        raise resolver.error
     parts = {
         name: part
         for name, part in scene.geometry.items()
         if isinstance(part, trimesh.Trimesh) and len(part.faces)
     }
-    placed = [scene.graph[node] for node in scene.graph.nodes_geometry]
+    instances = [scene.graph[node] for node in scene.graph.nodes_geometry]
     # trimesh's order, and the names that it makes up, differ from one run to the next.
     order = {name: index for index, name in enumerate(parts)}
-    placed = sorted(
-        ((matrix, name) for matrix, name in placed if name in parts),
+    instances = sorted(
+        ((matrix, name) for matrix, name in instances if name in parts),
         key=lambda pair: (order[pair[1]], pair[0].tolist()),
     )
-    if not placed:
+    if not instances:
         raise ShapeHDError("it has no faces")
-    counts = [len(parts[name].faces) for _, name in placed]
+    counts = [len(parts[name].faces) for _, name in instances]
     check_triangles(sum(counts))
 
     images: dict[int, Texture | None] = {}
@@ -53,28 +53,28 @@ def read_scene(reader: Reader, materials: bool) -> Soup:
             images[id(image)] = reader.texture(image, f"image {len(images)}") if materials else None
         return images[id(image)]
 
-    looks = cache(lambda name: _appearance(parts[name], decode))
-    corners = [trimesh.transform_points(parts[n].vertices, m)[parts[n].faces] for m, n in placed]
+    appearance = cache(lambda name: _appearance(parts[name], decode))
+    corners = [trimesh.transform_points(parts[n].vertices, m)[parts[n].faces] for m, n in instances]
     return Soup(
         np.concatenate(corners),
-        np.concatenate([looks(name)[1] for _, name in placed]),
-        np.repeat([order[name] for _, name in placed], counts),
-        [looks(name)[0] for name in parts],
+        np.concatenate([appearance(name)[1] for _, name in instances]),
+        np.repeat([order[name] for _, name in instances], counts),
+        [appearance(name)[0] for name in parts],
     )
 
 
 class _Resolver(FilePathResolver):
-    """Sends trimesh's requests through a `Reader`, and keeps the errors that trimesh swallows."""
+    """The resolver routes file requests through a `Reader`, and keeps errors that trimesh hides."""
 
     def __init__(self, reader: Reader) -> None:
         self.reader, self.parent, self.file_path, self.file_name = reader, "", "", ""
-        self.fault: Exception | None = None
+        self.error: Exception | None = None
 
     def get(self, name: str) -> bytes:
         try:
             content = self.reader.named_file(name)
         except (ShapeHDError, OSError) as error:
-            self.fault = error
+            self.error = error
             raise
         if content is None:
             raise FileNotFoundError(name)
@@ -84,7 +84,7 @@ class _Resolver(FilePathResolver):
 def _appearance(
     part: trimesh.Trimesh, decode: Callable[[Any], Texture | None]
 ) -> tuple[Texture | None, Float[np.ndarray, "n 3 2"]]:
-    """Return a part's texture, and where its faces' corners lie in it."""
+    """Return a submesh's texture and the UVs of its faces' corners."""
     visual: Any = part.visual
     no_uv = np.zeros((len(part.faces), 3, 2))
     if visual.kind in ("vertex", "face"):
@@ -99,7 +99,7 @@ def _appearance(
         color = to_srgb(tint)
     else:
         image, tint, color = material.image, np.ones(3), material.diffuse[:3]
-        if image == empty_material().image:  # trimesh's stand-in for no material
+        if image == empty_material().image:  # This is trimesh's placeholder material.
             return None, no_uv
     texture = None if image is None else decode(image)
     if texture is None:

@@ -1,0 +1,1 @@
+"""A parser for each mesh format. Each returns a triangle soup."""
