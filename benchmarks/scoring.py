@@ -11,7 +11,7 @@ from scipy.ndimage import gaussian_filter
 from timing import side_by_side
 
 from shapehd.config import Config
-from shapehd.evaluation.metrics.protocol import METRICS, Measured
+from shapehd.evaluation.metrics.protocol import METRICS, PreparedGrid
 from shapehd.evaluation.shape_files import read_shape
 from shapehd.meshes.sources import Source
 
@@ -39,4 +39,4 @@ def time_scoring(
 
 
 def _scores(prediction: np.ndarray, truth: np.ndarray, metrics: Collection[str]) -> object:
-    return Measured(prediction, metrics, 0).against(Measured(truth, metrics, 1))
+    return PreparedGrid(prediction, metrics, 0).against(PreparedGrid(truth, metrics, 1))

@@ -10,7 +10,7 @@ import torch
 from jaxtyping import Float, Shaped, UInt64
 from torch.nn import functional
 
-from shapehd.evaluation.metrics.protocol import align, thresholds_passed
+from shapehd.evaluation.metrics.protocol import fill_cube, quantise
 from shapehd.evaluation.sampling import spread
 from shapehd.files import replacing
 from shapehd.geometry.frames import GRID_SIZE
@@ -35,6 +35,8 @@ _DIRECTIONS = 128
 """...along this many principal directions."""
 _MOST_VIEWS = 1 << 18
 _CHUNK = 64
+_VERSION = 2
+"""Raise this when the index is computed differently, so that cached ones are rebuilt."""
 
 
 class Library:
@@ -53,7 +55,9 @@ class Library:
         views = data.examples("train", max(_MOST_VIEWS // len(training), 1))
         self._views = views.sort_values(["shape_id", "view"])[["shape_id", "view"]]
         content = data.content_id("train", views=True, grids=True)
-        path = folder / f"baselines-{fingerprint(content, direct, _SIDE, _DIRECTIONS)}.npz"
+        path = (
+            folder / f"baselines-{fingerprint(content, direct, _SIDE, _DIRECTIONS, _VERSION)}.npz"
+        )
         if not path.exists():
             for old in folder.glob("baselines-*.npz"):
                 old.unlink()
@@ -124,4 +128,4 @@ def _small_image(rgb: Picture) -> Float[np.ndarray, "3 s s"]:
 
 
 def _bits(grid: Shaped[np.ndarray, "s s s"]) -> UInt64[np.ndarray, "words"]:
-    return np.packbits(thresholds_passed(align(grid)) > 0).view(np.uint64)
+    return np.packbits(quantise(fill_cube(grid)) > 0).view(np.uint64)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from shapehd.errors import ShapeHDError
-from shapehd.evaluation.metrics.protocol import IOU_SIZES, METRICS, THRESHOLDS, Measured
+from shapehd.evaluation.metrics.protocol import EMPTY, IOU_SIZES, METRICS, THRESHOLDS, PreparedGrid
 from shapehd.evaluation.shape_files import files_by_name, read_shape
 from shapehd.evaluation.summary import Summary, best_thresholds, cut, mean_curves, summarise
 from shapehd.geometry.frames import Axis
@@ -18,7 +19,6 @@ from shapehd.progress import on_all_cores, say
 Axes = tuple[Axis, Axis]
 """Up, and front."""
 
-_NOTHING = np.zeros((2, 2, 2), bool)
 _REMARKS = 5
 
 
@@ -31,7 +31,11 @@ class Files:
 
 
 def score_files(
-    methods: Mapping[str, Files], truth: Files, threshold: float | None = None, seed: int = 0
+    methods: Mapping[str, Files],
+    truth: Files,
+    threshold: float | None = None,
+    seed: int = 0,
+    official: bool = False,
 ) -> tuple[pd.DataFrame, Summary]:
     """Return each pair's scores, and their summary.
 
@@ -55,6 +59,7 @@ def score_files(
         if extra := sorted(found.keys() - truths.keys()):
             say(f"{len(extra)} files have no truth and are left out, such as {found[extra[0]]}")
     faults: list[str] = []
+    prepare = partial(PreparedGrid, official=official)
 
     def predicted(method: str, name: str) -> np.ndarray:
         try:
@@ -65,10 +70,10 @@ def score_files(
             if not truth.path.is_dir():
                 raise
             faults.append(str(error))
-            return _NOTHING
+            return EMPTY
 
     def score(name: str) -> list[dict[str, Any]]:
-        true = Measured(read_shape(truths[name], *truth.axes), METRICS, seed, name, "truth")
+        true = prepare(read_shape(truths[name], *truth.axes), METRICS, seed, name, "truth")
         if true.is_empty:
             raise ShapeHDError(f"the truth {truths[name]} has no surface")
         place = truths[name].relative_to(truth.path).parts or (truth.path.name,)
@@ -77,7 +82,7 @@ def score_files(
         pair = {"input": "file", "shape_id": shape_id, "view": 0, "category": category}
         return [
             {"method": method, **pair}
-            | Measured(predicted(method, name), METRICS, seed, name).against(true)
+            | prepare(predicted(method, name), METRICS, seed, name).against(true)
             for method in methods
         ]
 
@@ -91,7 +96,12 @@ def score_files(
     if threshold is not None:
         thresholds = dict.fromkeys(curves, dict.fromkeys(IOU_SIZES, threshold))
     samples = cut(sweeps, thresholds)
-    return samples, summarise(samples, curves, "test sweep" if threshold is None else "given")
+    thresholds_from = "test sweep" if threshold is None else "given"
+    summary = summarise(samples, curves, thresholds_from, official=official)
+    for row in summary:
+        sides = {"prediction": methods[row["method"]], "truth": truth}
+        row["axes"] = {side: ",".join(files.axes) for side, files in sides.items()}
+    return samples, summary
 
 
 def _listed(path: Path) -> dict[str, Path]:

@@ -1,4 +1,4 @@
-"""Scoring models and their baselines on a benchmark."""
+"""Runs models and baselines on a benchmark, and scores their predictions."""
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -10,8 +10,9 @@ import pandas as pd
 import torch
 
 from shapehd.evaluation.baselines import MEAN_SHAPE, ORACLE, RETRIEVAL, TRUTH, Library
-from shapehd.evaluation.benchmarks.benchmark import Benchmark, rendered
-from shapehd.evaluation.metrics.protocol import IOU_SIZES, METRICS, Measured
+from shapehd.evaluation.benchmarks.benchmark import Benchmark
+from shapehd.evaluation.benchmarks.renders import rendered
+from shapehd.evaluation.metrics.protocol import IOU_SIZES, METRICS, PreparedGrid
 from shapehd.evaluation.sampling import spread
 from shapehd.evaluation.summary import Curves, Summary, best_thresholds, cut, mean_curves, summarise
 from shapehd.meshes.categories import plain_name
@@ -22,8 +23,9 @@ from shapehd.store.dataset import Dataset
 MODEL = "shapehd"
 REFINED = "shapehd-refined"
 
+_OFFICIAL_METRICS = ("iou", "iou_128", "chamfer", "emd")
 _TUNING_VIEWS = 400
-_VIEWS_A_TASK = 20
+_VIEWS_PER_TASK = 20
 
 
 class Method(NamedTuple):
@@ -43,24 +45,38 @@ class Results:
 def run_benchmark(
     benchmark: Benchmark, methods: Mapping[str, Method], library: Library, views: int
 ) -> Results:
-    """Score the methods, of which `MODEL` is the first, at thresholds from validation views."""
-    plain = {name: method for name, method in methods.items() if not method.refine}
-    tuning = rendered(library.data, spread(library.data.examples("val", views), _TUNING_VIEWS))
-    thresholds = best_thresholds(mean_curves(sweep(tuning, plain, IOU_SIZES, library)))
-    for source in (model := methods[MODEL].model).inputs:
+    """Score `methods`, of which `MODEL` is the first, at thresholds tuned on validation views."""
+    model, data = methods[MODEL].model, library.data
+    unrefined = {name: method for name, method in methods.items() if not method.refine}
+    tuning = rendered(data, spread(data.examples("val", views), _TUNING_VIEWS))
+    thresholds = best_thresholds(mean_curves(sweep(tuning, unrefined, IOU_SIZES, library)))
+    for source in model.inputs:
         thresholds[REFINED, source] = thresholds[MODEL, source]
-    curves = mean_curves(sweeps := sweep(benchmark, methods, METRICS, library))
-    samples = cut(sweeps, thresholds)
+    sweeps = sweep(benchmark, methods, METRICS, library, _OFFICIAL_METRICS)
+    official = _at_best_thresholds(pd.DataFrame(list(sweeps.pop("official").dropna())), True)
+    samples, curves = cut(sweeps, thresholds), mean_curves(sweeps)
     held_out = [name for name in samples.category.unique() if plain_name(name) in model.held_out]
-    return Results(
-        benchmark, model, samples, curves, summarise(samples, curves, "validation", held_out)
-    )
+    summary = summarise(samples, curves, "validation", held_out)
+    rows = {(row["method"], row["input"]): row for row in summary}
+    for row in official:
+        rows[row["method"], row["input"]]["official"] = row
+    for paper in benchmark.published:
+        row = rows.get((MODEL, paper.input), {"categories": ()})
+        if paper.category in row["categories"] and paper.is_comparable(model, data):
+            labels = {"method": paper.method, "category": paper.category, "source": paper.source}
+            labels["trained_on"] = paper.training_data
+            row["official"].setdefault("published", []).append(labels | paper.metrics)
+    return Results(benchmark, model, samples, curves, summary)
 
 
 def validate(methods: Mapping[str, Method], data: Dataset, examples: pd.DataFrame) -> Summary:
     """Return IoU and Chamfer distance on validation views, each method at its best threshold."""
-    curves = mean_curves(sweeps := sweep(rendered(data, examples), methods, ["iou", "chamfer"]))
-    return summarise(cut(sweeps, best_thresholds(curves)), curves, "validation")
+    return _at_best_thresholds(sweep(rendered(data, examples), methods, ["iou", "chamfer"]), False)
+
+
+def _at_best_thresholds(sweeps: pd.DataFrame, official: bool) -> Summary:
+    curves, tuned_on = mean_curves(sweeps), "test sweep" if official else "validation"
+    return summarise(cut(sweeps, best_thresholds(curves)), curves, tuned_on, official=official)
 
 
 def sweep(
@@ -68,18 +84,20 @@ def sweep(
     methods: Mapping[str, Method],
     metrics: Collection[str],
     library: Library | None = None,
+    official_metrics: Collection[str] = (),
 ) -> pd.DataFrame:
     """Return a row for each example, input and method, with each IoU at every threshold.
 
-    With a `library`, the baselines are scored too. Retrieval sees what the first method saw.
+    With a `library`, the baselines are scored too, and retrieval uses the first method's sketch.
+    A model's `official` column holds a second such row, with the `official_metrics`.
     """
     tasks = [
-        views[start : start + _VIEWS_A_TASK]
+        views[start : start + _VIEWS_PER_TASK]
         for _, views in benchmark.examples.groupby(["category", "shape_id"])
-        for start in range(0, len(views), _VIEWS_A_TASK)
+        for start in range(0, len(views), _VIEWS_PER_TASK)
     ]
-    rows = partial(_rows, benchmark, methods, metrics, library)
-    with _one_thread_each():
+    rows = partial(_rows, benchmark, methods, metrics, library, official_metrics)
+    with _single_threaded_torch():
         scored = on_all_cores(
             benchmark.name, lambda task: pd.DataFrame(rows(task)), tasks, "shapes"
         )
@@ -91,13 +109,20 @@ def _rows(
     methods: Mapping[str, Method],
     metrics: Collection[str],
     library: Library | None,
+    official_metrics: Collection[str],
     views: pd.DataFrame,
 ) -> Iterator[dict[str, Any]]:
     shape_id, category = views.shape_id.iloc[0], views.category.iloc[0]
-    truth = Measured(grid := benchmark.truth(shape_id), metrics, shape_id)
+    grid = benchmark.truth(shape_id)
 
-    def score(occupancy: Any, *seed: object) -> dict[str, Any]:
-        return Measured(occupancy, metrics, shape_id, *seed).against(truth)
+    def prepare(occupancy: Any, official: bool, *seed: object) -> PreparedGrid:
+        wanted = official_metrics if official else metrics
+        return PreparedGrid(occupancy, wanted, shape_id, *seed, official=official)
+
+    truth = {official: prepare(grid, official) for official in (False, True)}
+
+    def score(occupancy: Any, *seed: object, official: bool = False) -> dict[str, Any]:
+        return prepare(occupancy, official, *seed).against(truth[official])
 
     @cache
     def score_training_shape(other: str) -> dict[str, Any]:
@@ -115,18 +140,19 @@ def _rows(
                 for name, (model, refine) in methods.items()
                 if source in model.inputs
             }
-            scores = {
-                name: score(s.occupancy, source, example["view"]) for name, s in shapes.items()
-            }
+            for name, shape in shapes.items():
+                row = {"method": name, "input": source, **example}
+                scores = partial(score, shape.occupancy, source, example["view"])
+                yield row | scores() | {"official": row | scores(official=True)}
             if library:
                 nearest = score_training_shape(library.retrieve(next(iter(shapes.values()))))
-                scores |= {MEAN_SHAPE: mean, RETRIEVAL: nearest, ORACLE: oracle, TRUTH: itself}
-            for name, figures in scores.items():
-                yield {"method": name, "input": source, **example, **figures}
+                baselines = {MEAN_SHAPE: mean, RETRIEVAL: nearest, ORACLE: oracle, TRUTH: itself}
+                for name, baseline in baselines.items():
+                    yield {"method": name, "input": source, **example, **baseline}
 
 
 @contextmanager
-def _one_thread_each() -> Iterator[None]:
+def _single_threaded_torch() -> Iterator[None]:
     before = torch.get_num_threads()
     torch.set_num_threads(1)
     try:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from shapehd.evaluation.metrics.bootstrap import estimate, estimate_over_categories, paired
-from shapehd.evaluation.metrics.protocol import IOU_SIZES, METRICS, PROTOCOL, THRESHOLDS
+from shapehd.evaluation.metrics.protocol import IOU_SIZES, METRICS, THRESHOLDS, describe_protocol
 
 Summary = list[dict[str, Any]]
 """One row for each method and input. `docs/evaluation.md` describes the fields."""
@@ -45,7 +45,11 @@ def cut(sweeps: pd.DataFrame, thresholds: Thresholds) -> pd.DataFrame:
 
 
 def summarise(
-    samples: pd.DataFrame, curves: Curves, thresholds_from: str, held_out: Collection[str] = ()
+    samples: pd.DataFrame,
+    curves: Curves,
+    thresholds_from: str,
+    held_out: Collection[str] = (),
+    official: bool = False,
 ) -> Summary:
     """Describe each method. All but the first of an input are compared with that first."""
     metrics, summary = [name for name in METRICS if name in samples], []
@@ -59,7 +63,7 @@ def summarise(
                 name = THRESHOLD_OF[kind]
                 row[name] = float(rows[name].iloc[0])
                 row["test_sweep"] |= {kind: curve.max(), name: THRESHOLDS[curve.argmax()]}
-            row["protocol"] = PROTOCOL | {"thresholds_from": thresholds_from}
+            row["protocol"] = describe_protocol(official, thresholds_from)
             if rows is not first:
                 row["difference"] = paired(first, rows, metrics)
             if (unseen := rows.category.isin(held_out)).any():

@@ -32,7 +32,8 @@ def open_dataset(workspace: str | Path = DEFAULT_WORKSPACE) -> Dataset:
 def load_grid(path: str | Path) -> np.ndarray:
     """Read a `.binvox`, `.mat`, `.npz` or `.npy` grid, of booleans or of float32 from 0 to 1.
 
-    It keeps its file's size and frame. A binvox file is indexed [x, y, z].
+    Values from 0 to 255 are rescaled. The grid keeps its file's size and frame, and a binvox file
+    is indexed [x, y, z].
     """
     from shapehd.voxelize.files import load_grid
 

@@ -1,4 +1,4 @@
-"""Grid to points, and the Chamfer distance, under the Pix3D protocol (Sun et al., CVPR 2018)."""
+"""Surface sampling and Chamfer distance, after the Pix3D protocol (Sun et al., CVPR 2018)."""
 
 from functools import cache
 
@@ -14,20 +14,25 @@ LEVEL = 0.1
 Cloud = Float[np.ndarray, "n 3"]
 
 _CORNERS = np.indices((2, 2, 2)).reshape(3, 8).T
-"""Of a cube between eight cells. Bit i of the cube's case says whether corner i is inside."""
+"""Eight voxel centres span a cube, and bit i of its case says whether corner i is inside."""
 
 
 class Surface:
-    """A grid's marching-cubes surface at 0.1, unpadded.
+    """Samples points from a grid's marching-cubes isosurface at 0.1.
 
-    Its triangles are only counted. Those that a sample falls on are worked out then, which is
-    what makes this faster than meshing.
+    Triangles are only counted until a sample falls on one, which is faster than meshing. Unless
+    it is `closed`, the surface has a hole wherever the shape touches the grid's border, as it does
+    in Pix3D's official script.
     """
 
-    def __init__(self, occupancy: Shaped[np.ndarray, "x y z"]) -> None:
+    def __init__(self, occupancy: Shaped[np.ndarray, "x y z"], closed: bool = True) -> None:
         inside = occupancy > LEVEL
         box = bounds(inside, margin=1) if inside.any() else (slice(0, 2),) * 3
-        self._field, cases = occupancy[box], inside[box].astype(np.uint8)
+        self._field, inside = occupancy[box], inside[box]
+        if closed:
+            touches = [[int(inside.take(end, axis).any()) for end in (0, -1)] for axis in range(3)]
+            self._field, inside = np.pad(self._field, touches), np.pad(inside, touches)
+        cases = inside.astype(np.uint8)
         cases = cases[:, :, :-1] | cases[:, :, 1:] * 2
         cases = cases[:, :-1] | cases[:, 1:] * 4
         cases = cases[:-1] | cases[1:] * 16
@@ -59,14 +64,14 @@ class Surface:
 
     def _corners(self, triangles: Int[np.ndarray, "n"]) -> Float[np.ndarray, "n 3 3"]:
         cubes = np.searchsorted(self._ends, triangles, side="right")
-        places = np.unravel_index(self._cubes[cubes], self._sides)
+        origins = np.unravel_index(self._cubes[cubes], self._sides)
         edges = _case_table()[1][self._cases[cubes], self._ends[cubes] - 1 - triangles]
         offsets = np.array(np.ravel_multi_index(_CORNERS.T, self._field.shape))
-        cells = np.ravel_multi_index(places, self._field.shape)[:, None, None] + offsets[edges]
+        cells = np.ravel_multi_index(origins, self._field.shape)[:, None, None] + offsets[edges]
         near, far = self._field.ravel()[cells].astype(np.float32).transpose(2, 0, 1)
         start, end = (_CORNERS.astype(np.float32).take(edges[..., i], axis=0) for i in (0, 1))
         crossing = start + (end - start) * ((LEVEL - near) / (far - near))[..., None]
-        return crossing + np.stack(places, axis=1, dtype=np.float32)[:, None]
+        return crossing + np.stack(origins, axis=1, dtype=np.float32)[:, None]
 
 
 @cache

@@ -8,12 +8,17 @@ from pathlib import Path
 
 import numpy as np
 from jaxtyping import Bool, Shaped
+from numpy.lib import format as npy
 
 from shapehd.errors import ShapeHDError
 
 GRID_SUFFIXES = (".binvox", ".mat", ".npz", ".npy")
 MAX_SIDE = 512
 
+_REAL = "buif"
+_ROUNDING = 1e-4
+_LOWEST_BYTE_PEAK = 26
+"""A grid of 0 to 255 must reach this value to have a surface at 0.1."""
 _NAMES = ("occupancy", "voxel", "voxels")
 _BINVOX_HEADER = re.compile(rb"#binvox.*?\bdim\s+(\d+)\s+(\d+)\s+(\d+).*?\ndata *\r?\n", re.DOTALL)
 
@@ -40,12 +45,18 @@ def load_grid(path: Path) -> Shaped[np.ndarray, "x y z"]:
     read = {".binvox": _read_binvox, ".mat": _read_mat}.get(suffix, _read_numpy)
     try:
         grid = np.squeeze(read(path))
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         reason = getattr(error, "strerror", None) or error
         raise ShapeHDError(f"cannot read the grid {path}: {reason}") from error
-    if grid.dtype.kind not in "buif" or not (grid.min() >= 0 and grid.max() <= 1):
-        raise ShapeHDError(f"{path} holds values that are not occupancies from 0 to 1")
-    return np.ascontiguousarray(grid, np.float32 if grid.dtype.kind == "f" else bool)
+    if grid.dtype.kind in _REAL and grid.min() >= 0:
+        if (peak := grid.max()) <= 1 + _ROUNDING:
+            if grid.dtype.kind != "f":
+                return np.ascontiguousarray(grid, bool)
+            return np.ascontiguousarray(grid, np.float32).clip(0, 1)
+        # A lower peak is more likely labels or distances, which must not pass for an empty grid.
+        if _LOWEST_BYTE_PEAK <= peak <= 255 * (1 + _ROUNDING):
+            return (np.ascontiguousarray(grid, np.float32) / 255).clip(0, 1)
+    raise ShapeHDError(f"{path} holds values that are not occupancies from 0 to 1, or 0 to 255")
 
 
 def _read_binvox(path: Path) -> Bool[np.ndarray, "x y z"]:
@@ -80,12 +91,18 @@ def _read_numpy(path: Path) -> np.ndarray:
         _choose({"": loaded.shape})
         return loaded
     with loaded:
-        # The headers alone give the shapes, so nothing huge is unpacked.
+        # The headers alone give the shapes and types, so nothing huge is unpacked.
         shapes = {}
-        for name in loaded:
-            with loaded.zip.open(f"{name}.npy") as member:
-                np.lib.format.read_magic(member)
-                shapes[name] = np.lib.format.read_array_header_1_0(member)[0]
+        for name in loaded.zip.namelist():
+            if name.endswith(".npy"):
+                with loaded.zip.open(name) as member:
+                    is_first_version = npy.read_magic(member) == (1, 0)
+                    read = (
+                        npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+                    )
+                    shape, _, dtype = read(member)
+                if dtype.kind in _REAL:
+                    shapes[name.removesuffix(".npy")] = shape
         return loaded[_choose(shapes)]
 
 
@@ -95,7 +112,9 @@ def _choose(shapes: dict[str, tuple[int, ...]]) -> str:
     grids = [name for name in grids if name in _NAMES] or grids
     if len(grids) != 1:
         found = ", ".join(f"{name} {shape}".strip() for name, shape in shapes.items())
-        raise ValueError(f"it must hold one array with three axes, and has {found or 'none'}")
+        raise ValueError(
+            f"it must hold one array of numbers with three axes, and has {found or 'none'}"
+        )
     if max(shapes[grids[0]]) > MAX_SIDE:
         raise ValueError(f"its side is past the limit of {MAX_SIDE} cells")
     return grids[0]

@@ -10,14 +10,14 @@ from scipy.io import loadmat, matlab
 
 from shapehd.errors import ShapeHDError
 from shapehd.evaluation.benchmarks.benchmark import Benchmark, Example, framed
-from shapehd.evaluation.benchmarks.published import on_pascal3d
+from shapehd.evaluation.benchmarks.published import Published
 from shapehd.evaluation.shape_files import read_shape
 from shapehd.files import find_files
 from shapehd.meshes.categories import chosen_names, plain_name
 from shapehd.models.model import InputKind, Model
 from shapehd.models.shape import Shape
 
-_IN_THE_PAPER = ("chair", "car", "plane")
+_PUBLISHED_CHAMFER = {"chair": 0.137, "car": 0.129, "plane": 0.094}
 
 
 def pascal3d(root: Path, categories: Sequence[str], framing: str) -> Benchmark:
@@ -28,8 +28,8 @@ def pascal3d(root: Path, categories: Sequence[str], framing: str) -> Benchmark:
     if not folders:
         raise ShapeHDError(f"{root} is no PASCAL 3D+ folder: it has no Annotations/chair_pascal")
     kinds = {folder: folder.name.rpartition("_")[0] for folder in folders}
-    default = [name for name in _IN_THE_PAPER if name in map(plain_name, kinds.values())]
-    wanted = chosen_names(categories or default or _IN_THE_PAPER, kinds.values(), "PASCAL 3D+")
+    default = [name for name in _PUBLISHED_CHAMFER if name in map(plain_name, kinds.values())]
+    wanted = chosen_names(categories or default or ["chair"], kinds.values(), "PASCAL 3D+")
     examples = pd.DataFrame(
         example
         for folder, kind in kinds.items()
@@ -50,11 +50,13 @@ def pascal3d(root: Path, categories: Sequence[str], framing: str) -> Benchmark:
     return Benchmark(
         "pascal3d",
         f"PASCAL 3D+'s shapes, in photos framed by: {framing}",
-        ("image",),
         examples,
         lambda name: read_shape(root / name, up="z", front="-y"),
         predict,
-        on_pascal3d(set(examples.category)),
+        [
+            Published(name, "table 2", {"chamfer": value})
+            for name, value in _PUBLISHED_CHAMFER.items()
+        ],
     )
 
 

@@ -5,18 +5,20 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from jaxtyping import Float
+from pydantic import BaseModel, FiniteFloat, TypeAdapter, ValidationError
 
 from shapehd.errors import ShapeHDError
 from shapehd.evaluation.benchmarks.benchmark import Benchmark, Example, framed
-from shapehd.evaluation.benchmarks.published import on_pix3d_chairs
+from shapehd.evaluation.benchmarks.published import Published
 from shapehd.evaluation.shape_files import read_shape
+from shapehd.geometry.cameras import world_to_camera, world_to_viewer
 from shapehd.meshes.categories import chosen_names, plain_name
 from shapehd.models.model import InputKind, Model
 from shapehd.models.shape import Shape
 
 _OFFICIAL_CHAIRS = 2894
-_Row = tuple[float, float, float]
+_PUBLISHED = Published("chair", "table 3", {"iou": 0.284, "iou_128": 0.205, "chamfer": 0.123})
 
 
 class _Entry(BaseModel):
@@ -25,8 +27,8 @@ class _Entry(BaseModel):
     voxel: str
     category: str
     bbox: tuple[float, float, float, float]
-    rot_mat: tuple[_Row, _Row, _Row]
-    """Pix3D's meshes are in our world frame, and its cameras in our viewer's frame."""
+    cam_position: tuple[FiniteFloat, FiniteFloat, FiniteFloat]
+    inplane_rotation: FiniteFloat
     truncated: bool
     occluded: bool
     slightly_occluded: bool
@@ -53,7 +55,8 @@ def pix3d(root: Path, categories: Sequence[str], framing: str) -> Benchmark:
         entry = clear[example["view"]]
         box = entry.bbox if framing == "box" else None
         seen = framed(root / entry.img, box, root / entry.mask if framing == "mask" else None)
-        return model.predict_photo(*seen, np.array(entry.rot_mat), refine=refine)
+        to_viewer = viewer_rotation(entry.cam_position, entry.inplane_rotation)
+        return model.predict_photo(*seen, to_viewer, refine=refine)
 
     examples = pd.DataFrame(
         [(entry.voxel, entry.img, plain_name(entry.category)) for entry in clear.values()],
@@ -63,12 +66,26 @@ def pix3d(root: Path, categories: Sequence[str], framing: str) -> Benchmark:
     return Benchmark(
         "pix3d",
         f"Pix3D's shapes, in photos framed by: {framing}",
-        ("image",),
         examples,
         lambda name: read_shape(root / name, up="z", front="y"),
         predict,
-        on_pix3d_chairs() if is_official else [],
+        [_PUBLISHED] if is_official and framing != "mask" else [],  # The paper uses no masks.
     )
+
+
+def viewer_rotation(
+    cam_position: Sequence[float], inplane_rotation: float
+) -> Float[np.ndarray, "3 3"]:
+    """Return the rotation from the world frame to that of a camera aimed at the object's centre.
+
+    A crop around the object is what such a camera sees, so Pix3D's README prescribes this pose for
+    viewer-centred methods. `rot_mat` is the pose of the whole photo's camera, some degrees away.
+    """
+    x, y, z = cam_position
+    azimuth, elevation = np.degrees([np.arctan2(x, -z), np.arctan2(y, np.hypot(x, z))])
+    cos, sin = np.cos(inplane_rotation), np.sin(inplane_rotation)
+    roll = np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]])
+    return roll @ world_to_viewer(world_to_camera(azimuth, elevation))
 
 
 def _entries(path: Path) -> list[_Entry]:

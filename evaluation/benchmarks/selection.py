@@ -5,9 +5,10 @@ from pathlib import Path
 
 from shapehd.config import EvaluateConfig
 from shapehd.errors import ShapeHDError
-from shapehd.evaluation.benchmarks.benchmark import Benchmark, rendered
+from shapehd.evaluation.benchmarks.benchmark import Benchmark
 from shapehd.evaluation.benchmarks.pascal3d import pascal3d
 from shapehd.evaluation.benchmarks.pix3d import pix3d
+from shapehd.evaluation.benchmarks.renders import rendered
 from shapehd.meshes.categories import chosen_names, plain_name
 from shapehd.store.dataset import Dataset
 

@@ -1,6 +1,12 @@
-"""The Pix3D protocol's metrics (Sun et al., CVPR 2018), and the F-score."""
+"""IoU, Chamfer distance and EMD after the Pix3D protocol (Sun et al., CVPR 2018), and F-score.
+
+The metrics have two variants. The default does not depend on where a shape lies in its grid, or on
+how much of the grid it fills. The `official` one repeats the arithmetic of Pix3D's evaluation
+script, which depends on both, and is the only one that may be set beside published results.
+"""
 
 from collections.abc import Collection
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -22,99 +28,133 @@ METRICS = {
     "fscore": "F-score",
 }
 LOWER_IS_BETTER = ("chamfer", "emd")
+EMPTY = np.zeros((4, 4, 4), bool)
 
 _F_DISTANCE = 0.01
 _F_POINTS = 65_536
-"""So dense that a chair scores 1.00 against itself."""
-_F_PROBES = 4096
-"""Of those points are looked up in the other cloud."""
-
-PROTOCOL = {
-    "name": "pix3d",
-    "surface_level": LEVEL,
-    "points": POINTS,
-    "fscore_distance": _F_DISTANCE,
-    "fscore_points": _F_POINTS,
-}
+"""The F-score's point clouds are so dense that a chair scores 1.00 against itself."""
+_F_QUERIES = 4096
+"""Precision and recall are estimated from this many points of each cloud."""
 
 
-class Measured:
-    """A grid in the forms that some `metrics` compare. Its points follow from `seed`."""
+def describe_protocol(official: bool, thresholds_from: str) -> dict[str, Any]:
+    """Return the `protocol` field of a summary's rows."""
+    return {
+        "name": "pix3d" if official else "pix3d-normalised",
+        "comparable_with_published": official and thresholds_from == "test sweep",
+        "thresholds_from": thresholds_from,
+        "surface_level": LEVEL,
+        "points": POINTS,
+        "fscore_distance": _F_DISTANCE,
+        "fscore_points": _F_POINTS,
+    }
+
+
+class PreparedGrid:
+    """Holds the resampled grids and the point clouds that `metrics` need, drawn with `seed`."""
 
     def __init__(
-        self, occupancy: Shaped[np.ndarray, "x y z"], metrics: Collection[str], *seed: object
+        self,
+        occupancy: Shaped[np.ndarray, "x y z"],
+        metrics: Collection[str],
+        *seed: object,
+        official: bool = False,
     ) -> None:
-        self._metrics = metrics
-        self._passed = {
-            name: thresholds_passed(align(occupancy, size))
+        self._metrics, resample = metrics, resample_official if official else fill_cube
+        self._quantised = {
+            name: quantise(resample(occupancy, size))
             for name, size in IOU_SIZES.items()
             if name in metrics
         }
         self.is_empty = False
         if set(metrics) - set(IOU_SIZES):
-            surface, random = Surface(occupancy), random_for(*seed)
+            surface, random = Surface(occupancy, closed=not official), random_for(*seed)
             self._points, self.is_empty = surface.sample(POINTS, random), not surface.triangles
         if "fscore" in metrics:
             dense = surface.sample(_F_POINTS, random)
             self._tree = KDTree(dense, 32, compact_nodes=False, balanced_tree=False)
 
-    def against(self, truth: "Measured") -> dict[str, Any]:
-        """Return the scores. An IoU is a sweep, with one value for each of `THRESHOLDS`."""
+    def against(self, truth: "PreparedGrid") -> dict[str, Any]:
+        """Return each metric. An IoU is an array, with one value for each of `THRESHOLDS`."""
         scores: dict[str, Any] = {
-            name: iou_sweep(passed, truth._passed[name]) for name, passed in self._passed.items()
+            name: iou_sweep(cells, truth._quantised[name])
+            for name, cells in self._quantised.items()
         }
         for name, distance in {"chamfer": chamfer, "emd": earth_movers}.items():
             if name in self._metrics:
                 scores[name] = distance(self._points, truth._points)
         if "fscore" in self._metrics:
-            precision, recall = self._share_near(truth), truth._share_near(self)
+            precision, recall = self._fraction_near(truth), truth._fraction_near(self)
             scores["fscore"] = 2 * precision * recall / (precision + recall or 1)
         return scores | {"empty": self.is_empty}
 
-    def _share_near(self, other: "Measured") -> float:
+    def _fraction_near(self, other: "PreparedGrid") -> float:
         if self.is_empty or other.is_empty:
             return 0
-        probes = self._tree.data[:_F_PROBES]
-        return np.isfinite(other._tree.query(probes, distance_upper_bound=_F_DISTANCE)[0]).mean()
+        queries = self._tree.data[:_F_QUERIES]
+        return np.isfinite(other._tree.query(queries, distance_upper_bound=_F_DISTANCE)[0]).mean()
 
 
-def align(occupancy: Shaped[np.ndarray, "x y z"], size: int = 32) -> Float[np.ndarray, "s s s"]:
-    """Max-pool a grid to `size`, and resample it so that the object is centred and fills a cube."""
-    pooled = _max_pooled(occupancy, max(occupancy.shape) // size)
-    if not (solid := pooled >= LEVEL).any():
-        return np.zeros((size,) * 3, np.float32)
-    aligned = pooled[bounds(solid)].astype(np.float32)
-    half = (max(aligned.shape) - 1) / 2
-    for length in aligned.shape:
-        # Rounding decides whether a point on the crop's edge is inside, so keep this arithmetic.
+def fill_cube(
+    occupancy: Shaped[np.ndarray, "x y z"], size: int = 32
+) -> Shaped[np.ndarray, "s s s"]:
+    """Centre a shape's bounding box in a cube, scale it to fit, and then max-pool it to `size`.
+
+    The box runs through the centres of the outermost voxels, where the surface lies on average.
+    An output voxel is the maximum of the input voxels centred inside it, or else the nearest one.
+    """
+    grid = _cropped(occupancy)
+    longest = max(grid.shape) - 1
+    # Positions are integers in units of 1 / (2 size) of an input voxel, so nothing is rounded.
+    reach = max(longest - size, 0)
+    for axis, length in enumerate(grid.shape):
+        centres = length * size + (2 * np.arange(size) + 1 - size) * longest
+        first = np.maximum((centres - reach - 1) // (2 * size), 0)
+        last = np.minimum((centres + reach) // (2 * size), length - 1)
+        first, last = first[first <= last], last[first <= last]
+        steps = range((last - first).max() + 1)
+        grid = reduce(np.maximum, (grid.take(np.minimum(first + n, last), axis) for n in steps))
+    return np.pad(grid, [((size - side) // 2,) * 2 for side in grid.shape])
+
+
+def resample_official(
+    occupancy: Shaped[np.ndarray, "x y z"], size: int = 32
+) -> Float[np.ndarray, "s s s"]:
+    """Max-pool first, then crop and resample trilinearly to fill a cube, as Pix3D's script does.
+
+    The script pools only grids of more than 100 voxels a side, always by 4, and only for 32^3.
+    """
+    for _ in range(3 if size == 32 and max(occupancy.shape) > 100 else 0):
+        blocks = occupancy[: len(occupancy) // 4 * 4].reshape(-1, 4, *occupancy.shape[1:])
+        occupancy = np.moveaxis(blocks.max(axis=1), 0, -1) if blocks.size else EMPTY
+    grid = _cropped(occupancy).astype(np.float32)
+    half = (max(grid.shape) - 1) / 2
+    for length in grid.shape:
+        # Rounding decides whether a sample on the crop's edge is inside, so keep this arithmetic.
         middle = (length - 1) / 2
-        places = np.linspace(middle - half, middle + half, size)[:, None]
-        inside = (places >= 0) & (places <= length - 1)
-        weights = (1 - np.abs(places - np.arange(length))).clip(min=0) * inside
-        aligned = np.tensordot(aligned, weights.astype(np.float32), (0, 1))
-    return aligned
-
-
-def _max_pooled(grid: np.ndarray, factor: int) -> np.ndarray:
-    for _ in range(3 * (factor > 1)):
-        if rest := -len(grid) % factor:
-            grid = np.pad(grid, [(0, rest), (0, 0), (0, 0)])
-        grid = np.moveaxis(grid.reshape(-1, factor, *grid.shape[1:]).max(axis=1), 0, -1)
+        samples = np.linspace(middle - half, middle + half, size)[:, None]
+        inside = (samples >= 0) & (samples <= length - 1)
+        weights = (1 - np.abs(samples - np.arange(length))).clip(min=0) * inside
+        grid = np.tensordot(grid, weights.astype(np.float32), (0, 1))
     return grid
 
 
-def thresholds_passed(aligned: Float[np.ndarray, "s s s"]) -> UInt8[np.ndarray, "s s s"]:
-    """Return how many of `THRESHOLDS` each cell is above. One that rounding lifted is not."""
-    hundredths = aligned * np.float32(100 - 1e-4)
+def _cropped(occupancy: Shaped[np.ndarray, "x y z"]) -> Shaped[np.ndarray, "a b c"]:
+    return occupancy[bounds(solid)] if (solid := occupancy >= LEVEL).any() else EMPTY
+
+
+def quantise(occupancy: Shaped[np.ndarray, "s s s"]) -> UInt8[np.ndarray, "s s s"]:
+    """Return how many of `THRESHOLDS` each voxel exceeds by more than a rounding error."""
+    hundredths = occupancy * np.float32(100 - 1e-4)
     return np.minimum(hundredths.astype(np.uint8), len(THRESHOLDS))
 
 
 def iou_sweep(
     prediction: UInt8[np.ndarray, "s s s"], truth: UInt8[np.ndarray, "s s s"]
 ) -> Float[np.ndarray, "thresholds"]:
-    """Return the IoU with both grids cut at each threshold, given their `thresholds_passed`."""
-    both, either = (
+    """Return the IoU of two `quantise`d grids, with both binarised at each of `THRESHOLDS`."""
+    intersection, union = (
         np.bincount(cells[cells > 0], minlength=len(THRESHOLDS) + 1)[:0:-1].cumsum()[::-1]
         for cells in (np.minimum(prediction, truth), np.maximum(prediction, truth))
     )
-    return (both / np.maximum(either, 1)).astype(np.float32)
+    return (intersection / np.maximum(union, 1)).astype(np.float32)

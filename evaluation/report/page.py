@@ -44,7 +44,6 @@ def write_report(folder: Path, results: Results, data: Dataset, model_folder: Pa
         {
             "input": source,
             "rows": [row for row in results.summary if row["input"] == source],
-            "published": [row for row in results.benchmark.published if row["input"] == source],
             "chart": score_chart(results, source),
             "cases": _cases(results, source),
         }

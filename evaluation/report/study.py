@@ -1,12 +1,13 @@
 """The two-choice preference study (ShapeHD, section 5): its page, and the tally of its answers."""
 
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from pydantic import BaseModel, ValidationError, model_validator
+from pydantic import AwareDatetime, BaseModel, ValidationError, model_validator
 
 from shapehd.errors import ShapeHDError
 from shapehd.evaluation.metrics.bootstrap import RESAMPLES
@@ -37,6 +38,7 @@ class _Answers(BaseModel):
     participant: str
     models: tuple[str, str]
     answers: list[_Answer]
+    saved_at: AwareDatetime | None = None
 
     @model_validator(mode="after")
     def _names_agree(self) -> "_Answers":
@@ -80,13 +82,15 @@ def tally(paths: Sequence[Path]) -> dict[str, Any]:
         for path in paths
         for name in (find_files(path, (".json",)) if path.is_dir() else [""])
     ]
-    saved = sorted(map(_read, files), key=lambda answers: len(answers.answers))
+    # A browser numbers a second download "name (1).json", which breaks ties between old files.
+    files.sort(key=lambda path: (len(path.name), path))
+    saved = sorted(map(_read, files), key=lambda file: (file.saved_at, len(file.answers)))
     if len({answers.study for answers in saved}) > 1:
         raise ShapeHDError("these answers come from different studies: tally each apart")
     rows = [{"participant": s.participant, **dict(answer)} for s in saved for answer in s.answers]
     if not rows:
         raise ShapeHDError("there are no answers to tally")
-    # Someone who saved twice is counted once.
+    # Only a participant's newest answer to each trial counts.
     answers = pd.DataFrame(rows).drop_duplicates(["participant", "trial"], keep="last")
     answers["won"] = answers.chosen == saved[0].models[0]
     return {
@@ -123,4 +127,5 @@ def _read(path: Path) -> _Answers:
     except (ValidationError, UnicodeError) as error:
         raise ShapeHDError(f"{path} holds no answers that a study's page saved") from error
     check_format(path, answers.format_version, FORMAT_VERSION)
+    answers.saved_at = answers.saved_at or datetime.fromtimestamp(path.stat().st_mtime, UTC)
     return answers

@@ -8,6 +8,10 @@ from shapehd.evaluation.metrics.bootstrap import RESAMPLES, Estimate
 from shapehd.evaluation.metrics.protocol import LOWER_IS_BETTER, METRICS
 from shapehd.evaluation.summary import Summary
 
+_ARITHMETIC = {
+    "pix3d": "Scored with the arithmetic of Pix3D's official script.",
+    "pix3d-normalised": "Unlike in Pix3D's script, each shape is first rescaled to fill its grid.",
+}
 _THRESHOLDS = {
     "validation": "thresholds chosen on validation shapes",
     "test sweep": "the thresholds that are best on these very shapes, as in the official script",
@@ -16,12 +20,22 @@ _THRESHOLDS = {
 
 
 def protocol_note(row: dict[str, Any]) -> str:
+    """Return the sentences that say how a summary's row was scored."""
     protocol = row["protocol"]
-    return (
-        f"Pix3D protocol. IoU at {_THRESHOLDS[protocol['thresholds_from']]}. Chamfer distance and "
-        f"EMD on {protocol['points']:,} points of the surface at {protocol['surface_level']}; "
-        f"F-score at {protocol['fscore_distance']:.0%} on {protocol['fscore_points']:,}."
-    ) + f" Intervals are 95%, from {RESAMPLES:,} resamplings of the shapes." * (row["shapes"] > 1)
+    comparable = "may be" if protocol["comparable_with_published"] else "must not be"
+    sentences = [
+        _ARITHMETIC[protocol["name"]],
+        f"These metrics {comparable} set beside published ones.",
+        f"IoU is taken at {_THRESHOLDS[protocol['thresholds_from']]}.",
+    ]
+    if row["shapes"] > 1:
+        sentences.append(f"Intervals are 95%, from {RESAMPLES:,} bootstrap samples of the shapes.")
+    if axes := row.get("axes"):
+        sentences.append(
+            f"Axes assumed (up,front): {axes['prediction']} for predictions (--prediction-axes), "
+            f"and {axes['truth']} for the ground truth (--truth-axes)."
+        )
+    return " ".join(sentences)
 
 
 def verdict(difference: Estimate, metric: str) -> str:

@@ -214,6 +214,8 @@ def _add_score_options(command: argparse.ArgumentParser) -> None:
     for side in ("prediction", "truth"):
         purpose = "how its files are turned (default: y,-z; Pix3D's voxel.mat: z,y)"
         add(f"--{side}-axes", default="y,-z", metavar="UP,FRONT", help=purpose)
+    purpose = "use the arithmetic of Pix3D's own script, to compare with published results"
+    add("--official", action="store_true", help=purpose)
     add("--threshold", type=float, help="for IoU (default: the best, as in the official script)")
     add("--seed", type=int, default=0, metavar="N", help="of the points (default: 0)")
     add("--out", type=Path, metavar="FILE", help="a Parquet file for each pair's scores")

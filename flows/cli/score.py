@@ -23,7 +23,9 @@ def score(arguments: Namespace) -> None:
         name: Files(Path(path), _axes(arguments.prediction_axes)) for name, path in paths.items()
     }
     truth = Files(arguments.truth, _axes(arguments.truth_axes))
-    samples, summary = score_files(methods, truth, arguments.threshold, arguments.seed)
+    samples, summary = score_files(
+        methods, truth, arguments.threshold, arguments.seed, arguments.official
+    )
     if arguments.out:
         with replacing(arguments.out) as partial:
             samples.to_parquet(partial, index=False)

@@ -1,6 +1,8 @@
 """The baselines, the other benchmarks, and the ablations."""
 
 import json
+from copy import copy
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -13,13 +15,13 @@ import shapehd
 from shapehd.errors import ShapeHDError
 from shapehd.evaluation.baselines import Library
 from shapehd.evaluation.benchmarks.pascal3d import pascal3d
-from shapehd.evaluation.benchmarks.pix3d import pix3d
-from shapehd.evaluation.benchmarks.published import on_shapenet
-from shapehd.evaluation.metrics.protocol import Measured
+from shapehd.evaluation.benchmarks.pix3d import pix3d, viewer_rotation
+from shapehd.evaluation.benchmarks.renders import rendered
+from shapehd.evaluation.metrics.protocol import PreparedGrid
 from shapehd.evaluation.scoring import Method, run_benchmark
 from shapehd.evaluation.shape_files import read_shape
-from shapehd.geometry.cameras import world_to_camera
 from shapehd.geometry.frames import to_world
+from shapehd.meshes.categories import plain_names
 from shapehd.models.train import Training
 from shapehd.models.training.batches import Batches
 from shapehd.voxelize.solid import voxelize
@@ -32,7 +34,7 @@ def library(data, tmp_path):
 
 
 def iou(a, b):
-    return Measured(a, ["iou"]).against(Measured(b, ["iou"]))["iou"][0]
+    return PreparedGrid(a, ["iou"]).against(PreparedGrid(b, ["iou"]))["iou"][0]
 
 
 def test_the_mean_shape_is_of_the_categorys_training_shapes(data, library):
@@ -61,6 +63,13 @@ def test_the_oracle_is_the_best_training_shape(data, library):
         assert iou(data.occupancy(library.best_neighbour(truth)), truth) == best
 
 
+def test_an_index_cached_under_other_arithmetic_is_rebuilt(data, library, tmp_path, monkeypatch):
+    (old,) = tmp_path.glob("baselines-*.npz")
+    monkeypatch.setattr("shapehd.evaluation.baselines._VERSION", 0)
+    Library(data, False, tmp_path)
+    assert not old.exists() and len(list(tmp_path.glob("baselines-*.npz"))) == 1
+
+
 def test_a_held_out_category_is_only_ever_tested(project, data, tmp_path):
     everything = shapehd.open_dataset(project / "workspace")
     everything.shapes["split"] = ["train", "val", "test"] * 2
@@ -76,18 +85,34 @@ def test_a_held_out_category_is_only_ever_tested(project, data, tmp_path):
             data.holding_out(names.split())
 
 
-def test_published_figures_appear_for_shapenet_alone():
-    def published(shape_id, category, held_out=()):
-        rows = on_shapenet(pd.DataFrame([{"shape_id": shape_id, "category": category}]), held_out)
-        return [(row["input"], row["chamfer"]) for row in rows]
+@pytest.mark.parametrize(
+    ("trained_on", "expected"),
+    [
+        ("paper13", {("chair", "figure 7"), ("sofa", "figure 7")}),
+        ("paper3", {("chair", "table 1"), ("sofa", "figure 8")}),
+        ("chair", set()),
+    ],
+)
+def test_published_results_need_the_same_training_data(data, model, trained_on, expected):
+    def comparable(folder, model):
+        shapenet = copy(data)
+        shapenet.shapes = pd.DataFrame({"category": sorted(plain_names([trained_on]))})
+        shapenet.shapes = shapenet.shapes.assign(shape_id=f"{folder}/1a6f", split="train")
+        tested = pd.DataFrame({"shape_id": "03001627/2b", "category": ["chair"], "split": "test"})
+        rows = rendered(shapenet, tested).published
+        found = {(row.category, row.source) for row in rows if row.is_comparable(model, shapenet)}
+        return {row for row in found if row[0] in ("chair", "sofa")}
 
-    assert published("03001627/1a6f", "chair") == [
-        ("image", 0.125),
-        ("depth", 0.096),
-        ("depth", 0.112),
-    ]
-    assert published("04256520/1a6f", "sofa", ["sofa"]) == [("image", 0.133)]
-    assert published("chair/test/chair_0890.off", "chair") == []
+    assert comparable("03001627", model) == expected
+    assert not comparable("modelnet", model)
+    assert not comparable("03001627", replace(model, origin=model.origin | {"dataset": "other"}))
+
+
+def test_the_viewers_pose_comes_from_the_cameras_position_and_roll():
+    # From +X, the point nearest to the camera is at -Z, and a quarter turn takes up to the right.
+    assert viewer_rotation((2, 0, 0), 0) @ (1, 0, 0) == pytest.approx([0, 0, -1])
+    assert viewer_rotation((0, 3, -3), 0) @ (0, 1, -1) == pytest.approx([0, 0, -np.sqrt(2)])
+    assert viewer_rotation((0, 0, -1), np.pi / 2) @ (0, 1, 0) == pytest.approx([-1, 0, 0])
 
 
 def test_pix3ds_grids_and_poses_are_read_into_our_frame(real_data):
@@ -100,13 +125,11 @@ def test_pix3ds_grids_and_poses_are_read_into_our_frame(real_data):
         assert iou(grid, mesh) > max(0.5, *(iou(other, mesh) for other in others))
         # A bed's head is its highest part, and at its back.
         assert np.argwhere(grid)[:, 1].max() > np.argwhere(grid[:, :, :64])[:, 1].max() + 10
-        x, y, z = entry["cam_position"]
-        camera = world_to_camera(
-            np.degrees(np.arctan2(x, -z)), np.degrees(np.arctan2(y, np.hypot(x, z)))
-        )
-        assert np.diag([-1, -1, 1]) @ camera[:3, :3] == pytest.approx(
-            np.array(entry["rot_mat"]), abs=0.2
-        )
+        rotation = viewer_rotation(entry["cam_position"], entry["inplane_rotation"])
+        unrolled = viewer_rotation(entry["cam_position"], 0)
+        if entry["img"].endswith("0002.png"):  # This camera is rolled by 6 degrees.
+            assert rotation == pytest.approx(np.array(entry["rot_mat"]), abs=0.04)
+            assert unrolled != pytest.approx(np.array(entry["rot_mat"]), abs=0.08)
 
 
 @pytest.fixture
@@ -124,7 +147,13 @@ def pix3d_root(data, tmp_path):
         entry = {"img": f"{number}.png", "mask": f"mask{number}.png", "voxel": f"{number}.mat"}
         entry |= {name: name == flag for name in ("truncated", "occluded", "slightly_occluded")}
         entries.append(
-            entry | {"category": "chair", "bbox": [30, 30, 220, 220], "rot_mat": np.eye(3).tolist()}
+            entry
+            | {
+                "category": "chair",
+                "bbox": [30, 30, 220, 220],
+                "cam_position": [2, 0, 0],
+                "inplane_rotation": 0,
+            }
         )
     (root / "pix3d.json").write_text(json.dumps(entries), encoding="utf-8-sig")
     return root
@@ -173,7 +202,7 @@ def test_pascal3d_is_read_from_its_own_layout(data, model, library, tmp_path):
     assert iou(benchmark.truth("CAD/aeroplane/02.off"), expected) > 0.99
     ours, *_, truth = run_benchmark(benchmark, {"shapehd": Method(model)}, library, 2).summary
     assert ours["views"] == 2 and ours["iou"] > 0.1 and truth["iou"] == 1
-    assert [(row["category"], row["chamfer"]) for row in benchmark.published] == [("plane", 0.094)]
+    assert "published" not in ours["official"]  # This model has never seen ShapeNet.
     annotation.write_text("nonsense")
     with pytest.raises(ShapeHDError, match=r"2008\.mat is no PASCAL"):
         pascal3d(tmp_path, [], "box")
@@ -186,8 +215,8 @@ def test_ablations_are_trained_compared_and_leave_the_newest_model_alone(
     rows = json.loads(shapehd_cli(*words, cwd=workspace.parent, env=servers).stdout)
     methods = ["shapehd", "shapehd-refined", "without-naturalness", "direct"]
     assert [row["method"] for row in rows[:4]] == methods and len(rows) == 8
-    for row in rows[1:]:
-        assert row["difference"]["iou"] == pytest.approx(rows[0]["iou"] - row["iou"])
+    # All methods draw the same points, so one that is the full model in disguise would tie with it.
+    assert len({row["chamfer"] for row in rows[:4]}) == 4
     assert len(list(workspace.glob("checkpoints/sketch-*"))) == 1
     assert len(list(workspace.glob("checkpoints/finetune-*"))) == 3
     assert shapehd.load_model(workspace).origin == model.origin

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import plain_scores
 import pytest
-from helpers import block
+from helpers import block, box
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.ndimage import gaussian_filter
@@ -16,20 +16,24 @@ from shapehd.evaluation.metrics.emd import earth_movers
 from shapehd.evaluation.metrics.protocol import (
     METRICS,
     THRESHOLDS,
-    Measured,
-    align,
+    PreparedGrid,
+    fill_cube,
     iou_sweep,
-    thresholds_passed,
+    quantise,
 )
 from shapehd.evaluation.report.tables import verdict
+from shapehd.evaluation.shape_files import read_shape
 from shapehd.evaluation.summary import best_thresholds, cut, mean_curves, summarise
+from shapehd.geometry.frames import to_world
 from shapehd.voxelize.clouds import Surface, chamfer
+from shapehd.voxelize.solid import voxelize
 
 seeded = settings(max_examples=12, deadline=None, derandomize=True)
 
 
-def scores(prediction, truth, metrics=METRICS, seed=0):
-    return Measured(prediction, metrics, seed, "a").against(Measured(truth, metrics, seed, "b"))
+def scores(prediction, truth, metrics=METRICS, seed=0, official=False):
+    a = PreparedGrid(prediction, metrics, seed, "a", official=official)
+    return a.against(PreparedGrid(truth, metrics, seed, "b", official=official))
 
 
 def blob(seed, size=24):
@@ -40,18 +44,63 @@ def blob(seed, size=24):
 def test_two_cubes_offset_by_half_a_side_have_an_iou_of_a_third():
     a, b = np.zeros((2, 32, 32, 32))
     a[0:8, :8, :8], b[4:12, :8, :8] = 1, 0.25
-    sweep = iou_sweep(thresholds_passed(b), thresholds_passed(a))
+    sweep = iou_sweep(quantise(b), quantise(a))
     assert sweep[THRESHOLDS < 0.25] == pytest.approx(1 / 3)
     assert not sweep[THRESHOLDS >= 0.25].any()
 
 
 def test_alignment_takes_out_position_and_size_but_not_proportions():
     cube = block((0, 40), (8, 48), (80, 120))
-    assert align(cube) == pytest.approx(1)
-    # 9 pooled cells of 17 span half of the cube, and 36 cells of 68 span 35/67 of it.
-    found = scores(block((0, 68), (0, 68), (40, 76)), cube, ["iou", "iou_128"])
+    assert (fill_cube(cube) == 1).all()
+    found = scores(block((0, 69), (0, 69), (40, 74)), cube, ["iou", "iou_128"])
     assert found["iou"] == pytest.approx(0.5)
-    assert found["iou_128"] == pytest.approx(35 / 67, abs=1 / 128)
+    assert found["iou_128"] == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("shift", [(-30, -30, -30), (1, 2, 3), (38, 0, 58)])
+def test_no_metric_depends_on_where_a_shape_lies_in_its_grid(shift):
+    shape = np.maximum(block((30, 90), (30, 41), (30, 70)), block((30, 35), (30, 80), (30, 37)))
+    moved, still = scores(np.roll(shape, shift, (0, 1, 2)), shape), scores(shape, shape)
+    assert moved["iou"].min() == moved["iou_128"].min() == 1
+    assert all(moved[name] == still[name] for name in ("chamfer", "emd", "fscore"))
+
+
+def test_the_official_surface_is_open_at_the_border_and_a_full_grid_is_a_cube():
+    corner, middle = block(*[(0, 40)] * 3), block(*[(44, 84)] * 3)
+    assert scores(corner, middle, ["chamfer"], official=True)["chamfer"] > 0.12
+    full = scores(np.ones((32,) * 3), middle)
+    assert not full["empty"] and full["chamfer"] < 0.08 and full["iou"].min() == 1
+
+
+def test_perfect_tables_score_near_one_against_grids_that_they_fill():
+    ious = {False: [], True: []}
+    for height in np.linspace(0.4, 1.1, 8):
+        legs = [box((x, 0, z), (x + 0.03, height, z + 0.03)) for x in (0, 1.17) for z in (0, 0.77)]
+        top = box((0, height, 0), (1.2, height + 0.02, 0.8))
+        table = to_world(np.concatenate([top, *legs]), "y", "-z")
+        grids = voxelize(table), voxelize(table * 0.4999 / np.abs(table).max())
+        for official, sweeps in ious.items():
+            sweeps.append(scores(*grids, ["iou"], official=official)["iou"])
+    assert np.median(ious[False]) > 0.95 and np.mean(ious[False]) > 0.85
+    assert np.mean(ious[True], axis=0).max() < 0.6
+
+
+def test_perfect_reconstructions_score_near_one_against_pix3ds_grids(real_data):
+    ious = []
+    for folder in (real_data / "pix3d/sample/model/bed").iterdir():
+        mesh, truth = read_shape(folder / "model.obj", "y", "-z"), folder / "voxel.mat"
+        ious.append(scores(mesh, read_shape(truth, "z", "y"), ["iou"])["iou"].min())
+    assert len(ious) == 2 and np.mean(ious) > 0.89
+
+
+def test_the_official_script_does_not_pool_a_grid_of_64():
+    # The nearest sample to the sheet at 27 is at 13 * 63 / 31 = 26.42, so it reads 0.42 < 0.49.
+    frame = np.zeros((64,) * 3)
+    frame[[0, 63]] = 1
+    with_sheet = frame.copy()
+    with_sheet[27] = 1
+    assert scores(with_sheet, frame, ["iou"], official=True)["iou"][-1] == 1
+    assert scores(with_sheet, frame, ["iou"])["iou"] == pytest.approx(2 / 3)
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -66,7 +115,7 @@ def test_the_sweeps_are_those_of_the_plain_version(seed):
 @seeded
 @given(st.integers(0, 999))
 def test_points_lie_on_scikit_images_surface_one_to_a_triangle(seed):
-    vertices, faces, _, _ = marching_cubes(grid := blob(seed), 0.1, method="lorensen")
+    vertices, faces, _, _ = marching_cubes(np.pad(grid := blob(seed), 1), 0.1, method="lorensen")
     surface = Surface(grid)
     assert surface.triangles == len(faces)
     ours = surface._corners(np.arange(len(faces))).mean(axis=1)
@@ -163,7 +212,7 @@ def test_pairing_shows_a_gain_that_the_spread_between_shapes_would_hide():
 def test_scores_match_the_official_scripts(real_data):
     for pair in pd.read_csv(real_data / "pix3d-protocol.csv").itertuples():
         grids = [shapehd.load_grid(real_data / name) for name in (pair.prediction, pair.truth)]
-        draws = [scores(*grids, ["iou", "chamfer"], seed) for seed in range(10)]
+        draws = [scores(*grids, ["iou", "chamfer"], seed, official=True) for seed in range(10)]
         assert draws[0]["iou"].max() == pytest.approx(pair.iou, abs=0.0001)
         mean = np.mean([draw["chamfer"] for draw in draws])
         assert mean == pytest.approx(pair.chamfer, abs=1.5 * pair.chamfer_sd)

@@ -1,6 +1,7 @@
 """The report and the preference study, in a real browser."""
 
 import json
+import os
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from helpers import block, shapehd_cli
 
 from shapehd.errors import ShapeHDError
 from shapehd.evaluation.baselines import Library
-from shapehd.evaluation.benchmarks.benchmark import rendered
+from shapehd.evaluation.benchmarks.renders import rendered
 from shapehd.evaluation.report.activations import lit_where
 from shapehd.evaluation.report.page import ranked_cases, write_report
 from shapehd.evaluation.report.study import tally, write_study
@@ -53,7 +54,7 @@ def test_the_report_shows_names_as_text_and_its_shapes_turn(
 
     prediction, truth = page.locator(".case").first.locator("canvas").all()
     truth.scroll_into_view_if_needed()
-    page.wait_for_function("document.querySelector('.case canvas').width == 440")
+    page.wait_for_selector(".case canvas[width]")
     before = truth.evaluate(PAINTED)
     prediction.drag_to(
         prediction, source_position={"x": 20, "y": 99}, target_position={"x": 90, "y": 60}
@@ -74,14 +75,69 @@ def test_a_units_picture_is_bright_where_its_influence_is():
     assert lit[12, 42, 0] == 200 and lit[42, 12, 0] == 70
 
 
-def test_a_study_records_the_shape_that_was_clicked_on_either_side(
-    page, odd, data, model, tmp_path
-):
+@pytest.fixture
+def study(page, odd, data, model, tmp_path):
+    """Open a study of four trials, each between a cube and a rod."""
     shape = model.predict(data.view("jig/0.OBJ", 0), "image")
     grids = {ODD: block(*[(30, 90)] * 3), "rod": block((30, 34), (10, 120), (30, 34))}
     cubes = replace(odd, predict=lambda grid, *_: replace(shape, occupancy=grid))
     assert write_study(tmp_path / "study.html", cubes, grids, "image", 4) == 4
     page.goto((tmp_path / "study.html").as_uri())
+    return page
+
+
+def answer(page, number, side):
+    page.get_by_text(f"{number} of 4").wait_for()
+    page.click(side)
+
+
+def saved_sides(page):
+    with page.expect_download() as download:
+        page.click("#save")
+    answers = json.loads(download.value.path().read_text())["answers"]
+    return "".join("L" if each["chosen"] == each["left"] else "R" for each in answers)
+
+
+def test_a_double_click_answers_one_trial(study):
+    study.dblclick("#left", delay=120)
+    answer(study, 2, "#right")
+    assert saved_sides(study) == "LR"
+
+
+def test_going_back_changes_one_answer_and_keeps_those_that_it_passes(study):
+    for number in (1, 2, 3):
+        answer(study, number, "#left")
+    for number in (4, 3, 2):
+        answer(study, number, "#back")
+    answer(study, 1, "#right")
+    assert saved_sides(study) == "RLL"
+    for number in (2, 3):
+        answer(study, number, "#forward")
+    answer(study, 4, "#right")
+    assert saved_sides(study) == "RLLR"
+
+
+def test_a_second_tab_adds_to_the_answers_of_the_first(study):
+    with study.expect_popup() as opened:
+        study.evaluate("open(location.href)")
+    opened.value.get_by_text("1 of 4").wait_for()
+    for number in (1, 2):
+        answer(study, number, "#left")
+    opened.value.click("#right")
+    study.reload()
+    assert saved_sides(study) == "LLR"
+
+
+@pytest.mark.parametrize("width", [320, 600, 900, 1400])
+def test_both_shapes_and_their_buttons_are_in_view_together(study, width):
+    study.set_viewport_size({"width": width, "height": 640})
+    left, right, button = map(study.locator, ("canvas >> nth=0", "canvas >> nth=1", "#right"))
+    left, right, button = (part.bounding_box() for part in (left, right, button))
+    assert left["y"] == right["y"] and right["x"] + right["width"] <= width
+    assert left["width"] > 130 and button["y"] + button["height"] <= 640
+
+
+def test_a_study_records_the_shape_that_was_clicked_on_either_side(study, page, tmp_path):
     for number in range(1, 5):
         page.reload()
         page.get_by_text(f"{number} of 4").wait_for()
@@ -95,7 +151,7 @@ def test_a_study_records_the_shape_that_was_clicked_on_either_side(
     found = json.loads(shapehd_cli("tally", "answers", "--json", cwd=tmp_path).stdout)
     assert (found["models"], found["share"], found["answers"]) == ([ODD, "rod"], 0.75, 4)
     answers = json.loads((tmp_path / "answers/once.json").read_text())["answers"]
-    assert sorted(answer["left"] for answer in answers) == [ODD, ODD, "rod", "rod"]
+    assert sorted(each["left"] for each in answers) == [ODD, ODD, "rod", "rod"]
 
 
 def test_the_study_command_compares_two_models(project, tmp_path):
@@ -122,3 +178,18 @@ def test_the_tallys_interval_is_wilsons_and_does_not_narrow_on_repeats(tmp_path)
     save(11, study="another")
     with pytest.raises(ShapeHDError, match="different studies"):
         tally([tmp_path])
+
+
+@pytest.mark.parametrize("stamped", [True, False])
+@pytest.mark.parametrize("names", ["xy", "yx"])
+def test_a_participants_newest_answers_count_in_any_file_order(tmp_path, names, stamped):
+    # The newer file is the shorter. Stamps must overrule the files' own dates.
+    for name, day, chosen in zip(names, (1, 2), ("aaaa", "bbb"), strict=True):
+        answers = [
+            {"trial": n, "shape_id": str(n), "chosen": c, "left": "a"} for n, c in enumerate(chosen)
+        ]
+        saved = {"format_version": 1, "study": "s", "models": ["a", "b"], "participant": "p"}
+        saved |= {"saved_at": f"2025-01-0{day}T00:00:00Z"} if stamped else {}
+        (tmp_path / f"{name}.json").write_text(json.dumps(saved | {"answers": answers}))
+        os.utime(tmp_path / f"{name}.json", (0, 100 - day if stamped else day))
+    assert tally([tmp_path / "x.json", tmp_path / "y.json"])["share"] == 0.25

@@ -28,7 +28,19 @@ def test_a_mesh_and_its_grid_agree_once_their_axes_are_given(tmp_path):
     found = json.loads(shapehd_cli(*words, cwd=tmp_path).stdout)
     assert found["iou"] > 0.99 and found["chamfer"] < 0.045 and 0 < found["emd"] < 0.05
     assert found["protocol"]["thresholds_from"] == "test sweep"
+    assert found["axes"] == {"prediction": "x,-y", "truth": "z,y"}
+    assert not found["protocol"]["comparable_with_published"]
     assert first(Files(tmp_path / "a.STL"), Files(tmp_path / "b.mat"))["iou"] < 0.4
+
+
+def test_the_terminal_names_the_axes_and_the_arithmetic(tmp_path):
+    np.save(tmp_path / "corner.npy", block(*[(0, 40)] * 3))
+    savemat(tmp_path / "middle.mat", {"voxel": 255 * block(*[(44, 84)] * 3)})
+    words = ["score", "corner.npy", "middle.mat"]
+    printed = shapehd_cli(*words, cwd=tmp_path).stdout
+    assert "y,-z for predictions" in printed and "must not be set beside published" in printed
+    official = json.loads(shapehd_cli(*words, "--official", "--json", cwd=tmp_path).stdout)
+    assert official["protocol"]["comparable_with_published"] and official["chamfer"] > 0.12
 
 
 @pytest.mark.parametrize("size", [32, 64, 100])

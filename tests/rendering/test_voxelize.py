@@ -1,4 +1,5 @@
 import itertools
+import zipfile
 
 import numpy as np
 import pytest
@@ -123,6 +124,28 @@ def test_every_kind_of_grid_file_loads(tmp_path):
     assert [(shapehd.load_grid(path) == grid).all() for path in tmp_path.iterdir()] == [True] * 4
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.int32, np.float16, np.float64])
+def test_a_grid_of_0_to_255_is_read_as_occupancies(tmp_path, dtype):
+    grid = np.resize(np.array([0, 51, 204], dtype), (3, 3, 3))
+    savemat(tmp_path / "a.mat", {"voxel": grid})
+    np.save(tmp_path / "a.npy", grid)
+    for path in tmp_path.iterdir():
+        assert shapehd.load_grid(path)[0, 0] == pytest.approx([0, 0.2, 0.8])
+
+
+def test_other_files_in_an_npz_are_ignored(tmp_path):
+    np.savez(tmp_path / "a.npz", occupancy=np.ones((4, 4, 4), bool), note="made by hand")
+    with zipfile.ZipFile(tmp_path / "a.npz", "a") as archive:
+        archive.writestr("README.txt", "x")
+    assert shapehd.load_grid(tmp_path / "a.npz").sum() == 64
+
+
+def write_header_of_500_gigabytes(path):
+    header = {"descr": "<U1000", "fortran_order": False, "shape": (512, 512, 512)}
+    with zipfile.ZipFile(path, "w") as archive, archive.open("occupancy.npy", "w") as member:
+        np.lib.format.write_array_header_1_0(member, header)
+
+
 @pytest.mark.parametrize(
     ("name", "write", "message"),
     [
@@ -131,6 +154,9 @@ def test_every_kind_of_grid_file_loads(tmp_path):
         ("a.mat", lambda p: p.write_text("nonsense"), "cannot read"),
         ("a.npz", lambda p: np.savez(p, a=np.ones((2, 2, 2)), b=np.ones((3, 3, 3))), "one array"),
         ("a.npy", lambda p: np.save(p, np.full((2, 2, 2), -3.0)), "0 to 1"),
+        ("a.npy", lambda p: np.save(p, np.full((2, 2, 2), 3)), "0 to 255"),
+        ("a.npy", lambda p: np.save(p, np.full((2, 2, 2), 300)), "0 to 255"),
+        ("a.npz", write_header_of_500_gigabytes, "one array of numbers"),
         ("a.npy", lambda p: np.save(p, np.full((2, 2, 2), None)), "cannot read"),
     ],
 )

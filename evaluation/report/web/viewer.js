@@ -1,4 +1,4 @@
-// Draws the grids that `pages.packed_grid` writes, as shaded points. It needs no WebGL.
+// Draws the grids that `html.packed_grid` writes, as shaded points. It needs no WebGL.
 const SIZE = 440, LEVEL = 7.5, BLUE = [120, 165, 225], GREY = [200, 200, 205];
 
 async function surfaceOf(packed) {
@@ -31,7 +31,7 @@ async function surfaceOf(packed) {
   return { points: Float32Array.from(points), radius: Math.hypot(nx - 5, ny - 5, nz - 5) / 2 };
 }
 
-// The angles are those of `camera.world_to_camera`, in radians.
+// The angles are those of `cameras.world_to_camera`, in radians.
 function draw(canvas, { azimuth, elevation }) {
   const { points, radius } = canvas.surface, context = canvas.getContext("2d");
   const [sa, ca, se, ce] = [Math.sin(azimuth), Math.cos(azimuth), Math.sin(elevation), Math.cos(elevation)];
@@ -68,7 +68,9 @@ async function show(group) {
     pose.elevation = Math.min(Math.max(pose.elevation + up / 80, -1.55), 1.55);
     canvases.forEach(canvas => draw(canvas, pose));
   };
-  for (const canvas of canvases) canvas.surface = await surfaceOf(canvas.dataset.grid);
+  const grids = canvases.map(canvas => canvas.dataset.grid), surfaces = await Promise.all(grids.map(surfaceOf));
+  if (canvases.some((canvas, at) => canvas.dataset.grid !== grids[at])) return;  // Newer grids came meanwhile.
+  canvases.forEach((canvas, at) => canvas.surface = surfaces[at]);
   for (const canvas of canvases) {
     canvas.tabIndex = 0;
     canvas.onpointerdown = event => canvas.setPointerCapture(event.pointerId);
