@@ -22,7 +22,7 @@ from PIL import Image
 from timing import side_by_side
 
 import shapehd
-from shapehd.flows import QUIET
+from shapehd.flows.orchestration.telemetry import ENVIRONMENT
 from shapehd.models.model import Model
 
 Times = dict[str, float]
@@ -106,7 +106,7 @@ def flows(meshes: dict[str, Path], scratch: Path) -> Iterator[tuple[str, Times]]
     ready = "/api/deployments/name/evaluate/local"
     with server("shapehd", "serve", "-w", scratch, "--mlflow-port", 0, health=ready) as url:
         os.environ.update(PREFECT_API_URL=f"{url}/api", PREFECT_HOME=str(scratch / "client"))
-        script = "import sys, shapehd.flows.orchestration.catalogue as c\n"
+        script = "import sys, shapehd.flows.orchestration.flow_names as c\n"
         script += "c.flow_named(sys.argv[1])(sys.argv[2])"
         watched = partial(seconds, "prefect", "deployment", "run", "--watch", "--watch-interval=1")
         for (size, flow), cli in zip(_CASES, alone, strict=True):
@@ -121,7 +121,7 @@ def main() -> None:
         parser.add_argument(name, type=lambda path: Path(path).resolve())
     parser.add_argument("--only", choices=("shapes", "flows"))
     given = parser.parse_args()
-    os.environ.update(QUIET, PATH=f"{_PROGRAMS}{os.pathsep}{os.environ['PATH']}")
+    os.environ.update(ENVIRONMENT, PATH=f"{_PROGRAMS}{os.pathsep}{os.environ['PATH']}")
     print(f"--help: {seconds('shapehd', '--help'):.2f} s")
     with TemporaryDirectory() as scratch:
         parts = {

@@ -11,21 +11,24 @@ from timing import side_by_side
 from torch.utils.flop_counter import FlopCounterMode
 
 from shapehd.config import STAGES, Config, StageName
-from shapehd.models.device import best_device, precision, repeating_steps
+from shapehd.models.device import compute_dtype, select_device
 from shapehd.models.model import Model
+from shapehd.models.networks.subgrid import WHOLE_GRID
 from shapehd.models.preprocess import Crop, image_input
-from shapehd.models.train import make_stage, untrained
 from shapehd.models.training.batches import Batch
+from shapehd.models.training.loop import training_mode
 from shapehd.models.training.stages import Stage
+from shapehd.models.training.trainer import make_stage, untrained
 
 
 def both_stages(name: StageName, config: Config) -> tuple[Stage, plain.Step, dict[str, Any]]:
     """Return our stage, the plain step from the same weights, and the plain networks."""
     twins = {}
 
-    def network(stage: StageName, title: str) -> Any:
-        ours = untrained(config, stage, title)
-        twins[title] = plain.twin(title, ours, config.network)
+    def network(stage: StageName) -> Any:
+        ours = untrained(config, stage)
+        parts = ours.named_children() if stage == "prior" else [(f"{stage}_net", ours)]
+        twins.update({title: plain.twin(title, part, config.network) for title, part in parts})
         return ours
 
     return make_stage(name, config, network), plain.make_step(name, twins, config), twins
@@ -35,7 +38,7 @@ def random_batch(name: StageName, config: Config) -> Batch:
     count, size = getattr(config, name).batch, config.network.image_size
     image = torch.rand(count * (name == "sketch"), 3, size, size)
     sketch, grid = torch.rand(count, 5, size, size), torch.rand(count, 128, 128, 128) < 0.05
-    return Batch(*(part.to(best_device()).float() for part in (image, sketch, grid)), (0, 0, 0))
+    return Batch(*(part.to(select_device()).float() for part in (image, sketch, grid)), WHOLE_GRID)
 
 
 def time_training(config: Config) -> Iterator[dict[str, Any]]:
@@ -46,7 +49,7 @@ def time_training(config: Config) -> Iterator[dict[str, Any]]:
         with FlopCounterMode(display=False) as counter:
             stage.step(batch)
         (untuned,) = side_by_side(partial(plain_step, *batch[:3]), seconds=0)
-        with repeating_steps():  # For both sides: it makes the plain step faster too.
+        with training_mode(select_device()):  # For both sides: it makes the plain step faster too.
             ours, theirs = side_by_side(partial(stage.step, batch), partial(plain_step, *batch[:3]))
         yield {
             "baseline": "torch",
@@ -62,8 +65,8 @@ def time_training(config: Config) -> Iterator[dict[str, Any]]:
 def time_inference(config: Config) -> Iterator[dict[str, Any]]:
     """From a photo in memory to a grid in memory. Untrained networks take as long as trained."""
     names, size = ("sketch_net", "shape_net"), config.network.image_size
-    networks = [untrained(config, "shape", name) for name in names]
-    model = Model(*networks, config.network)
+    networks = [untrained(config, stage) for stage in ("sketch", "shape")]
+    model = Model(*networks, config.network, select_device())
     twins = [plain.twin(*pair, config.network).eval() for pair in zip(names, networks, strict=True)]
     photo = np.random.default_rng(0).integers(256, size=(480, 640, 3), dtype=np.uint8)
 
@@ -71,7 +74,9 @@ def time_inference(config: Config) -> Iterator[dict[str, Any]]:
     def plainly(seeks: bool) -> np.ndarray:
         def crop() -> torch.Tensor:
             return (
-                image_input(photo, Crop.whole(480, 640), size)[None].contiguous().to(best_device())
+                image_input(photo, Crop.whole(480, 640), size)[None]
+                .contiguous()
+                .to(select_device())
             )
 
         if seeks:
@@ -90,9 +95,9 @@ def _matrix_gflops() -> float:
 
     As a 1 x 1 convolution it goes to another library, which on some processors is the faster.
     """
-    device = best_device()
+    device = select_device()
     side = 8192 if device.type == "cuda" else 2048
-    a = torch.randn(side, side, device=device, dtype=precision(device))
+    a = torch.randn(side, side, device=device, dtype=compute_dtype(device))
     maps, kernel = a.view(1, 32, -1, side).permute(0, 3, 1, 2), a[..., None, None]
     times = side_by_side(lambda: a @ a, lambda: torch.conv2d(maps, kernel), seconds=1)
     return 2 * side**3 / min(times) / 1e6

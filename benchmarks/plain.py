@@ -90,7 +90,7 @@ def twin(name: str, ours: nn.Module, config: NetworkConfig) -> nn.Module:
 def in_plain_order(ours: nn.Module) -> Iterable[Tensor]:
     last = []
     for name, tensor in ours.state_dict().items():
-        if name.endswith("seed.weight"):  # A matrix in ours, and a convolution of one cell here.
+        if name.endswith("project.weight"):  # A matrix in ours, and a convolution of one cell here.
             yield tensor.view(4, 4, 4, -1, tensor.shape[1]).permute(4, 3, 0, 1, 2)
         elif name.removeprefix("decoder.") in ("kernel", "bias"):
             last.append(tensor if tensor.ndim else tensor[None])
@@ -142,8 +142,8 @@ def make_step(stage: StageName, networks: dict[str, nn.Module], config: Config) 
         share = torch.rand(len(real), 1, 1, 1, device=real.device)
         between = real.lerp(fake.detach(), share).requires_grad_()
         score.requires_grad_(True)
-        (slope,) = torch.autograd.grad(score(between).sum(), between, create_graph=True)
-        penalty = (slope.flatten(1).norm(dim=1) - 1).square().mean()
+        (gradient,) = torch.autograd.grad(score(between).sum(), between, create_graph=True)
+        penalty = (gradient.flatten(1).norm(dim=1) - 1).square().mean()
         loss = score(fake.detach()).mean() - score(real).mean() + settings.penalty_weight * penalty
         descend["critic"](loss)
         descend["generator"](-score.requires_grad_(False)(fake).mean())

@@ -17,7 +17,7 @@ import pandas as pd
 import psutil
 
 from shapehd import open_dataset
-from shapehd.config import SourceConfig
+from shapehd.config import SourceConfig, make_config
 from shapehd.flows.build.jobs import work_key
 from shapehd.flows.build.plan import recipes_for
 from shapehd.flows.tracking.runs import mlflow
@@ -90,7 +90,7 @@ def tables(shapes: int, scratch: Path) -> Iterator[Result]:
     tree, digests, config = (
         Tree(root),
         Digests(scratch / "none"),
-        workspace.config({"preset": "cpu"}),
+        make_config({"preset": "cpu"}),
     )
     sources, recipes = find_sources(tree, config.source).sources, recipes_for(config, digests)
     blank = np.zeros((256, 256)), np.zeros((256, 256, 3)), np.eye(3), np.eye(4)

@@ -1,10 +1,10 @@
 """The flow that repeats the papers' ablations."""
 
-from shapehd.flows.orchestration.flow import flow
-
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
+
+from shapehd.flows.orchestration.flow import flow
 
 from shapehd import DEFAULT_WORKSPACE
 from shapehd.config import Config
@@ -15,8 +15,8 @@ from shapehd.flows.orchestration.locks import waiting_for
 from shapehd.flows.parameters import Changes, Folder, Resolved, resolve_parameters
 from shapehd.flows.tracking.runs import tracked_run
 from shapehd.flows.train import train_stage
-from shapehd.models.training.trainer import Trainer, check_trainable
 from shapehd.models.storage import catalogue
+from shapehd.models.training.trainer import Trainer, check_trainable
 from shapehd.progress import say
 from shapehd.settings.nested import Settings
 from shapehd.settings.resolution import ResolvedSettings
@@ -52,12 +52,16 @@ def ablate(
             if part in parts
         }
         _check(parts, config)
-        choose_benchmark(data, config.evaluate, pix3d, pascal3d, categories)  # Fail before training.
+        choose_benchmark(
+            data, config.evaluate, pix3d, pascal3d, categories
+        )  # Fail before training.
         with tracked_run(space, "ablate", config.model_dump()):
             folders = {}
             for name, variant in variants.items():
                 for stage in variant.stages:
-                    train_stage(stage, space.root, variant, data.state, None if name == "whole" else name)
+                    train_stage(
+                        stage, space.root, variant, data.state, None if name == "whole" else name
+                    )
                 folders[name] = Trainer(space, variant, data).model_folder
             return evaluate(
                 workspace,

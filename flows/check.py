@@ -1,9 +1,9 @@
 """The flow that checks the dataset."""
 
-from shapehd.flows.orchestration.flow import flow
-
 from dataclasses import dataclass
 from pathlib import Path
+
+from shapehd.flows.orchestration.flow import flow
 
 import numpy as np
 

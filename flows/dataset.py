@@ -1,10 +1,11 @@
 """The flows that build the dataset. Each does only what the shards do not already hold."""
 
+from collections.abc import Sequence
+from typing import Annotated, Any
+
 from shapehd.flows.orchestration.flow import flow
 
-from collections.abc import Sequence
-from pathlib import Path
-
+from pydantic import Field
 
 from shapehd import DEFAULT_WORKSPACE
 from shapehd.config import Config
@@ -15,8 +16,18 @@ from shapehd.flows.build.dispatch import run_jobs
 from shapehd.flows.build.plan import check_still_mounted, recipes_for, survey
 from shapehd.flows.orchestration import artifacts
 from shapehd.flows.orchestration.locks import waiting_for
-from shapehd.flows.parameters import Changes, Defaults, Folder, Meshes, Preset, Resolved, Views, resolve_parameters
+from shapehd.flows.parameters import (
+    Changes,
+    Defaults,
+    Folder,
+    Meshes,
+    Preset,
+    Resolved,
+    Views,
+    resolve_parameters,
+)
 from shapehd.flows.tracking.runs import tracked_run
+from shapehd.meshes.categories import held_out_names
 from shapehd.meshes.digests import Digests
 from shapehd.meshes.own_splits import own_splits
 from shapehd.meshes.sources import Found, find_sources, select
@@ -24,9 +35,6 @@ from shapehd.meshes.tree import Tree
 from shapehd.progress import say
 from shapehd.settings.resolution import ResolvedSettings, record_build
 from shapehd.settings.sources import SourceRecords
-from shapehd.meshes.categories import held_out_names
-from pydantic import Field
-from typing import Annotated, Any
 from shapehd.store.dataset import Dataset
 from shapehd.store.shards import PARTS, Part
 from shapehd.store.splits import SPLITS, check_given
@@ -46,7 +54,9 @@ def dataset(
     views: Views = None,
     preset: Preset = None,
     settings: Changes = None,
-    for_training: Annotated[bool, Field(description="Fail at once if it could not be trained on.")] = False,
+    for_training: Annotated[
+        bool, Field(description="Fail at once if it could not be trained on.")
+    ] = False,
     defaults: Defaults = None,
     resolved: Resolved = None,
 ) -> Counts:

@@ -1,12 +1,12 @@
 """The flow that scores, reports and registers a model."""
 
-from shapehd.flows.orchestration.flow import flow
-
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
+
+from shapehd.flows.orchestration.flow import flow
 
 from pydantic import Field
 
@@ -14,27 +14,29 @@ from shapehd import DEFAULT_WORKSPACE
 from shapehd.errors import ShapeHDError
 from shapehd.evaluation.baselines import BASELINES, Library
 from shapehd.evaluation.benchmarks.selection import choose_benchmark
+from shapehd.evaluation.method_names import named
 from shapehd.evaluation.metrics.protocol import METRICS
 from shapehd.evaluation.report.page import write_report
 from shapehd.evaluation.scoring import MODEL, REFINED, Method, run_benchmark
 from shapehd.evaluation.summary import Summary
-from shapehd.evaluation.method_names import named
 from shapehd.flows.orchestration import artifacts
 from shapehd.flows.orchestration.locks import waiting_for
-from shapehd.flows.parameters import Changes, Defaults, Folder, Refine, Resolved, State, resolve_parameters
+from shapehd.flows.parameters import (
+    Changes,
+    Defaults,
+    Folder,
+    Refine,
+    Resolved,
+    State,
+    resolve_parameters,
+)
 from shapehd.flows.registry import packaging
 from shapehd.flows.registry.comparison import open_comparison
 from shapehd.flows.registry.promotion import challenge
-from shapehd.flows.registry.versions import champion_of, model_folder
+from shapehd.flows.registry.versions import champion_of
 from shapehd.flows.tracking.client import check_artifact_store, connected
 from shapehd.flows.tracking.runs import safe_name, tracked_run
-from shapehd.meshes.categories import plain_name
-from shapehd.models.model import Model
-from shapehd.models.networks.plugins import import_named
 from shapehd.models.storage import catalogue
-from shapehd.models.storage.provenance import without_leaks
-from shapehd.progress import say
-from shapehd.store.dataset import Dataset
 from shapehd.workspace import Workspace
 
 
@@ -62,7 +64,9 @@ def evaluate(
     refine: Refine = False,
     model: Annotated[
         str | None,
-        Field(description="A name, a weights folder or a models:/ address. By default, the newest."),
+        Field(
+            description="A name, a weights folder or a models:/ address. By default, the newest."
+        ),
     ] = None,
     against: Annotated[
         Sequence[str],

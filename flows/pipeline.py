@@ -1,9 +1,9 @@
 """The flow that runs all the others."""
 
-from shapehd.flows.orchestration.flow import flow
-
 from contextlib import nullcontext
 from typing import Annotated
+
+from shapehd.flows.orchestration.flow import flow
 
 from pydantic import Field
 
@@ -13,7 +13,17 @@ from shapehd.flows.evaluate import Evaluation, evaluate, score_metrics
 from shapehd.flows.orchestration import artifacts
 from shapehd.flows.orchestration.locks import waiting_for
 from shapehd.flows.orchestration.work_pools import train_remotely
-from shapehd.flows.parameters import Changes, Defaults, Folder, Meshes, Preset, Refine, Resolved, Views, resolve_parameters
+from shapehd.flows.parameters import (
+    Changes,
+    Defaults,
+    Folder,
+    Meshes,
+    Preset,
+    Refine,
+    Resolved,
+    Views,
+    resolve_parameters,
+)
 from shapehd.flows.registry import warm_start
 from shapehd.flows.tracking.client import check_artifact_store
 from shapehd.flows.tracking.runs import tracked_run

@@ -1,10 +1,10 @@
 """The flow that repeats a training with several seeds."""
 
-from shapehd.flows.orchestration.flow import flow
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+from shapehd.flows.orchestration.flow import flow
 
 from shapehd import DEFAULT_WORKSPACE
 from shapehd.errors import ShapeHDError
@@ -54,4 +54,4 @@ def seeds(
                 evaluations[seed] = evaluate(
                     workspace, state=data.state, model=folder and folder.name, resolved=own
                 )
-            return _summarise(evaluations, space, run)
+            raise NotImplementedError

@@ -1,11 +1,11 @@
 """The flow that trains the stages."""
 
-from shapehd.flows.orchestration.flow import flow
-
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Annotated
+
+from shapehd.flows.orchestration.flow import flow
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
@@ -20,7 +20,15 @@ from shapehd.flows.evaluate import score_metrics
 from shapehd.flows.orchestration import artifacts
 from shapehd.flows.orchestration.locks import waiting_for
 from shapehd.flows.orchestration.work_pools import exclusive_gpu
-from shapehd.flows.parameters import Changes, Defaults, Folder, Preset, Resolved, State, resolve_parameters
+from shapehd.flows.parameters import (
+    Changes,
+    Defaults,
+    Folder,
+    Preset,
+    Resolved,
+    State,
+    resolve_parameters,
+)
 from shapehd.flows.registry import warm_start
 from shapehd.flows.tracking.runs import Run, is_tracked, tracked_run
 from shapehd.models.device import has_bfloat16
@@ -87,7 +95,12 @@ def _forecast(trainer: Trainer) -> None:
 def _final_metrics(trainer: Trainer, name: StageName) -> dict[str, object]:
     losses = stage_curves(trainer.folder(name)).get("loss", {})
     step = max(losses, default=0)
-    return {"stage": name, "steps": step, "last loss": losses.get(step), "id": trainer.stage_id(name)}
+    return {
+        "stage": name,
+        "steps": step,
+        "last loss": losses.get(step),
+        "id": trainer.stage_id(name),
+    }
 
 
 @task(cache_policy=NO_CACHE, task_run_name="{name}")

@@ -23,7 +23,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
 
 @cache
 def select_device(name: str | torch.device = "auto") -> torch.device:
-    """Return the device of a name. `auto` is the GPU if torch can compute on it, or else the CPU."""
+    """Return the device of a name. `auto` is the GPU if torch can use it, or else the CPU."""
     if (name := str(name)) == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
     if name != "auto" and not re.fullmatch(r"cuda(:\d+)?", name):

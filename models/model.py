@@ -21,17 +21,31 @@ from shapehd.images import Picture
 from shapehd.models.device import select_device
 from shapehd.models.inference.depth_segmentation import segment_object
 from shapehd.models.inference.detection import Detection, detect
-from shapehd.models.inference.inputs import Box, Input, object_region, read_box, read_depth, read_mask, read_photo, whitened
+from shapehd.models.inference.inputs import (
+    Box,
+    Input,
+    object_region,
+    read_box,
+    read_depth,
+    read_mask,
+    read_photo,
+    whitened,
+)
 from shapehd.models.networks.factory import make_shape_net, make_sketch_net
 from shapehd.models.networks.interfaces import ShapeContext, ShapeNetwork, SketchNetwork
 from shapehd.models.networks.layers import fused_for_inference
 from shapehd.models.output_frames import output_frame
-from shapehd.models.preprocess import Crop, DepthKind, depth_input, image_input
+from shapehd.models.preprocess import Crop, DepthKind, depth_input
 from shapehd.models.refinement.loop import ReprojectionLoss, refine_code, refine_pose
 from shapehd.models.refinement.pose_search import Pose, search_pose
 from shapehd.models.shape import Shape
 from shapehd.models.storage.catalogue import MANIFEST, WEIGHTS, weights_folder
-from shapehd.models.storage.checkpoints import FORMAT_VERSION, is_intact, load_networks, save_networks
+from shapehd.models.storage.checkpoints import (
+    FORMAT_VERSION,
+    is_intact,
+    load_networks,
+    save_networks,
+)
 from shapehd.models.storage.migrations import manifest_from_format_1
 from shapehd.store.view import View
 

@@ -41,7 +41,10 @@ def load_grid(path: str | Path) -> np.ndarray:
 
 
 def load_model(
-    source: str | Path = DEFAULT_WORKSPACE, *, workspace: str | Path = DEFAULT_WORKSPACE, device: str = "auto"
+    source: str | Path = DEFAULT_WORKSPACE,
+    *,
+    workspace: str | Path = DEFAULT_WORKSPACE,
+    device: str = "auto",
 ) -> Model:
     """Load a workspace's newest model, a weights folder, or `models:/shapehd@champion`.
 

@@ -8,12 +8,14 @@ import pytest
 from filelock import FileLock
 from helpers import TINY, shapehd_cli, write_lopsided
 
-import shapehd.flows
+import shapehd
 from shapehd.flows.orchestration.local_server import flush_client
+from shapehd.flows.orchestration.telemetry import disable_telemetry
 from shapehd.render.variant import FAST, best_variant
 from shapehd.render.views import use_variant
 from shapehd.workspace import Workspace
 
+disable_telemetry()
 for name in ("PREFECT_API_URL", "MLFLOW_TRACKING_URI"):
     os.environ.pop(name, None)  # The tests must never write to anyone's real servers.
 if "PYTEST_XDIST_WORKER" in os.environ:
@@ -50,8 +52,9 @@ def _run_project(folder):
     for index in range(6):
         write_lopsided(folder / "meshes" / ("jig", "hook")[index % 2] / f"{index}.OBJ", index)
     (folder / "meshes/jig/broken.ply").write_text("ply\nnonsense")
-    (folder / "tiny.toml").write_text(TINY)
-    run = shapehd_cli("run", "meshes", "--config", "tiny.toml", "--up=z", "--front=-y", cwd=folder)
+    (folder / "workspace").mkdir()
+    (folder / "workspace/settings.toml").write_text(TINY)
+    run = shapehd_cli("run", "meshes", "--up=z", "--front=-y", cwd=folder)
     (folder / "stdout.txt").write_text(run.stdout)
     (folder / "stderr.txt").write_text(run.stderr)
 

@@ -14,6 +14,8 @@ from shapehd.geometry.frames import to_world
 from shapehd.meshes.mesh import Mesh, load_mesh
 from shapehd.meshes.reader import Reader
 from shapehd.meshes.tree import Tree
+from shapehd.settings.resolution import resolve
+from shapehd.workspace import Workspace
 
 SHAPEHD = Path(sys.executable).with_name("shapehd")
 
@@ -42,6 +44,10 @@ def shapehd_cli(*words, cwd, env=None, status=0, program=SHAPEHD):
     assert run.returncode == status, run.stderr
     assert "Traceback" not in run.stderr
     return run
+
+
+def config_of(workspace, changes=None):
+    return resolve(Workspace(workspace), changes or {}).config
 
 
 def wait_until(condition, seconds=120):

@@ -10,9 +10,8 @@ from torch import Tensor
 
 from shapehd.evaluation.sampling import spread
 from shapehd.images import Picture
-from shapehd.models.device import best_device, mixed_precision
 from shapehd.models.model import Model
-from shapehd.models.networks.layers import frozen
+from shapehd.models.networks.layers import fused_for_inference
 from shapehd.models.preprocess import Crop, depth_input, image_input
 from shapehd.models.shape import draw_sketch
 from shapehd.store.dataset import Dataset
@@ -30,7 +29,7 @@ class Unit(NamedTuple):
 
 def most_selective_units(model: Model, data: Dataset) -> list[Unit]:
     """Return the units whose strongest answers to validation views stand out most."""
-    encoder, size = frozen(model.shape_net.encoder), model.network.image_size
+    encoder, size = fused_for_inference(model.shape_net, model.device), model.network.image_size
     examples = spread(data.examples("val"), _MOST_VIEWS)
 
     def maps(row: int) -> Float[Tensor, "c s s"]:
@@ -41,8 +40,9 @@ def most_selective_units(model: Model, data: Dataset) -> list[Unit]:
         return depth_input(view.ray_depth, "ray", view.intrinsics[0, 0], crop, size)
 
     def peaks(seen: Float[Tensor, "c s s"]) -> Float[Tensor, "units"]:
-        with mixed_precision(seen := seen.to(best_device())):
-            return encoder(seen[None, :4])[-1][0].amax(dim=(1, 2)).float().cpu()
+        return (
+            encoder.encoder_features(seen[None].to(model.device))[0].amax(dim=(1, 2)).float().cpu()
+        )
 
     def picture(row: int, unit: int) -> Picture:
         peaks(seen := maps(row).requires_grad_())[unit].backward()
@@ -54,6 +54,8 @@ def most_selective_units(model: Model, data: Dataset) -> list[Unit]:
             draw_sketch(plain)["normals"], (seen.grad * seen.detach()).norm(dim=0).numpy()
         )
 
+    if encoder.encoder_features(maps(0)[None].to(model.device)) is None:
+        return []
     answers = pd.DataFrame(np.array([peaks(maps(row)).numpy() for row in range(len(examples))]))
     standing_out = (answers.quantile(0.98) - answers.median()).nlargest(_UNITS)
     units = []

@@ -14,7 +14,7 @@ from shapehd.evaluation.baselines import BASELINES, TRUTH
 from shapehd.evaluation.metrics.protocol import THRESHOLDS
 from shapehd.evaluation.report.html import data_uri
 from shapehd.evaluation.scoring import Results
-from shapehd.models.training.history import Curves
+from shapehd.models.storage.history import Curves
 
 _STYLE: Any = {
     "svg.fonttype": "none",

@@ -5,10 +5,9 @@ import torch
 from PIL import Image
 
 from shapehd.images import contact_sheet, titled_sheet
-from shapehd.models.device import best_device
 from shapehd.models.model import Model
-from shapehd.models.networks.layers import frozen
-from shapehd.models.networks.shape import GridDecoder, SketchNet
+from shapehd.models.networks.interfaces import Prior, SketchNetwork
+from shapehd.models.networks.layers import fused_for_inference
 from shapehd.models.preprocess import Crop, depth_input, image_input
 from shapehd.models.shape import draw_sketch
 from shapehd.store.dataset import Dataset
@@ -18,27 +17,26 @@ _TITLES = {"image": "from the image", "depth": "from true depth"}
 
 
 def sketch_sheet(
-    network: SketchNet, size: int, data: Dataset, examples: pd.DataFrame
+    network: SketchNetwork, device: torch.device, data: Dataset, examples: pd.DataFrame
 ) -> Image.Image:
     """Show predicted sketches beside the true ones."""
-    network, rows = frozen(network), []
+    network, size, rows = fused_for_inference(network, device), network.config.image_size, []
     for example in examples.itertuples():
         view = data.view(example.shape_id, example.view)
         crop = Crop.around(view.silhouette)
-        sketch = network.sketch(image_input(view.rgb, crop, size)[None].to(best_device()))[0]
+        sketch = network.sketch(image_input(view.rgb, crop, size)[None].to(device))[0]
         truth = depth_input(view.ray_depth, "ray", view.intrinsics[0, 0], crop, size, view.normal)
         true = {f"true {title}": picture for title, picture in draw_sketch(truth.numpy()).items()}
         rows.append({"input": view.rgb, **draw_sketch(sketch.cpu().numpy()), **true})
     return titled_sheet(rows)
 
 
-def sample_sheet(generator: GridDecoder) -> Image.Image:
-    """Show what the prior makes of twelve random codes, which are the same every time."""
-    generator = frozen(generator)
-    codes = torch.randn(
-        12, 1, generator.seed.in_features, generator=torch.Generator().manual_seed(0)
-    )
-    grids = (generator(code.to(best_device()))[0].sigmoid().cpu().numpy() for code in codes)
+def sample_sheet(prior: Prior, device: torch.device) -> Image.Image | None:
+    """Show twelve seeded samples of a prior, if it is one that can be sampled."""
+    prior, random = fused_for_inference(prior, device), torch.Generator().manual_seed(0)
+    grids = [grid.cpu().numpy() for _ in range(12) if (grid := prior.sample(random)) is not None]
+    if not grids:
+        return None
     drawn = [draw_grid(grid, min(0.5, 0.6 * grid.max())) for grid in grids]
     return contact_sheet([drawn[:6], drawn[6:]], ["samples", *[""] * 5])
 

@@ -18,7 +18,7 @@ from shapehd.evaluation.sampling import spread
 from shapehd.evaluation.scoring import MODEL, Results
 from shapehd.files import replacing
 from shapehd.models.model import InputKind
-from shapehd.models.training.history import read_curves, read_shapes
+from shapehd.models.storage.history import read_curves, read_shapes
 from shapehd.store.dataset import Dataset
 
 PAGE = "report.html"

@@ -17,7 +17,7 @@ from shapehd.progress import progress_bar, say
 from shapehd.render.variant import SCALAR, SCALAR_NOTICE
 
 _MOST_IN_A_SHARD = 32
-"""The most shapes in a shard bounds a worker's memory, and the work that is lost when one is killed."""
+"""This many shapes bound a worker's memory, and the work that is lost when it is killed."""
 _MOST_VIEWS_IN_A_SHARD = 1024
 _QUEUED = 8
 """This many tasks for each worker are submitted ahead."""

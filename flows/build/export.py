@@ -1,8 +1,8 @@
 """Exporting the dataset as ordinary files."""
 
 import re
-from contextlib import suppress
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +49,9 @@ def export(
     exported = {row["shape_id"] for row in earlier["shapes"]} if earlier else set()
     if not overwrite:
         if not earlier and out.is_dir() and any(out.iterdir()):
-            raise ShapeHDError(f"{out} holds other files: export to a new folder, or give --overwrite")
+            raise ShapeHDError(
+                f"{out} holds other files: export to a new folder, or give --overwrite"
+            )
         for path in (p for s in shapes.shape_id if s not in exported for p in _our_files(out, s)):
             raise ShapeHDError(f"{path} is not of the earlier export: move it, or give --overwrite")
     if earlier and earlier["id"] != data.id:
@@ -80,7 +82,9 @@ def _earlier_export(out: Path) -> dict[str, Any] | None:
     with suppress(OSError, ShapeHDError, LookupError, TypeError):
         index = read_manifest(out / _INDEX, FORMAT_VERSION)
         fields = {"shape_id", "category", "split", "source"}
-        if re.fullmatch("[0-9a-f]{16}", index["id"]) and all(set(s) == fields for s in index["shapes"]):
+        if re.fullmatch("[0-9a-f]{16}", index["id"]) and all(
+            set(s) == fields for s in index["shapes"]
+        ):
             return index
     return None
 

@@ -49,7 +49,12 @@ def local_runner(build: str, config: Config, renders: bool) -> Iterator[Runner]:
 def gpu_workers() -> int:
     """Return how many workers fit in the free memory of the GPU that Mitsuba will use."""
     gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
-    query = ["nvidia-smi", f"--id={gpu}", "--query-gpu=memory.free", "--format=csv,noheader,nounits"]
+    query = [
+        "nvidia-smi",
+        f"--id={gpu}",
+        "--query-gpu=memory.free",
+        "--format=csv,noheader,nounits",
+    ]
     free_mib = subprocess.run(query, capture_output=True, text=True, check=False).stdout.strip()
     fitting = int(free_mib) // _GPU_MIB_A_WORKER if free_mib.isdigit() else 1
     return min(max(fitting, 1), _MAX_GPU_WORKERS)
@@ -84,7 +89,9 @@ def cluster_runner(
         variants = client.run(_try_host, metadata.version("shapehd"), shared, api, renders, gpu)
         # All use the one that the least able can, so that it does not matter who gets a shape.
         variant = max(variants.values(), key=VARIANTS.index) if renders else None
-        on_cpu = max(client.run(best_variant).values(), key=VARIANTS.index) if variant == GPU else None
+        on_cpu = (
+            max(client.run(best_variant).values(), key=VARIANTS.index) if variant == GPU else None
+        )
         try:
             yield Runner(tasks, sum(client.nthreads().values()), variant, on_cpu)
         finally:

@@ -43,7 +43,10 @@ def reconstruct(arguments: Namespace) -> None:
         raise ShapeHDError("--depth-kind and --focal go with --depth")
     suffixes, out = DEPTH_MAPS if arguments.depth else PHOTOS, arguments.out
     inputs = [i for path in arguments.files for i in list_inputs(path, suffixes, arguments.mask)]
-    box, outputs = arguments.box and _box(arguments.box), OutputFolder(out) if _is_folder(out) else None
+    box, outputs = (
+        arguments.box and _box(arguments.box),
+        OutputFolder(out) if _is_folder(out) else None,
+    )
     with starting_up():
         targets = _targets(inputs, out, arguments.format)
         if outputs and not arguments.overwrite:

@@ -11,7 +11,9 @@ _COLUMNS = ["version", "champion", "created", "name", "id", "preset", "dataset"]
 _COLUMNS += [f"test_{name}_{kind}" for name in ("iou", "chamfer") for kind in ("image", "depth")]
 
 
-@command("list the registered versions", WORKSPACE, flag("--json", "print them with all their tags"))
+@command(
+    "list the registered versions", WORKSPACE, flag("--json", "print them with all their tags")
+)
 def models(arguments: Namespace) -> None:
     import pandas as pd
 
@@ -67,6 +69,7 @@ def prune(arguments: Namespace) -> None:
         }
         for folder, size in megabytes.items():
             print(f"{size:9,.1f} MB  {short(folder)}")
-        print(f"This {'would free' if arguments.dry_run else 'frees'} {sum(megabytes.values()):,.1f} MB")
+        verb = "would free" if arguments.dry_run else "frees"
+        print(f"This {verb} {sum(megabytes.values()):,.1f} MB")
         for folder in [] if arguments.dry_run else megabytes:
             shutil.rmtree(folder)

@@ -22,7 +22,9 @@ def _prefect_name(name: str) -> str:
     setting("--meshes", "meshes", "DIR", "the deployments' default"),
     option("--schedule", metavar="CRON", help="when to rerun the dataset, in UTC: '0 3 * * *'"),
     flag("--retrain", "then, if the dataset changed, train on from the champion and evaluate"),
-    option("--name", type=_prefect_name, default="local", help="of the deployments (default: local)"),
+    option(
+        "--name", type=_prefect_name, default="local", help="of the deployments (default: local)"
+    ),
     add_device_option,
     add_settings_options,
 )
@@ -34,7 +36,9 @@ def serve(arguments: Namespace) -> None:
         raise ShapeHDError("--retrain goes with --schedule")
     workspace = Workspace(arguments.workspace)
     defaults = deployment_defaults(workspace, given_settings(arguments), bool(arguments.schedule))
-    plan = Serving(str(workspace.root), arguments.name, defaults, arguments.schedule, arguments.retrain)
+    plan = Serving(
+        str(workspace.root), arguments.name, defaults, arguments.schedule, arguments.retrain
+    )
     serve(plan, arguments.port, arguments.mlflow_port)
 
 

@@ -2,12 +2,20 @@
 
 import json
 from argparse import Namespace
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from shapehd.errors import ShapeHDError
-from shapehd.flows.cli.command import BENCHMARKS, MODEL_HELP, OVERWRITE, WORKSPACE, benchmark_parameters, command, flag, option
+from shapehd.flows.cli.command import (
+    BENCHMARKS,
+    MODEL_HELP,
+    OVERWRITE,
+    WORKSPACE,
+    benchmark_parameters,
+    command,
+    flag,
+    option,
+)
 from shapehd.settings.arguments import add_device_option
 
 _PAGE = Path("study.html")
@@ -26,10 +34,10 @@ _PAGE = Path("study.html")
 )
 def study(arguments: Namespace) -> None:
     from shapehd.evaluation.benchmarks.selection import choose_benchmark
+    from shapehd.evaluation.method_names import named
     from shapehd.evaluation.report.study import write_study
     from shapehd.flows.cli.launch import resolved_settings
     from shapehd.flows.registry.comparison import open_comparison
-    from shapehd.evaluation.method_names import named
     from shapehd.outputs import OutputFolder
     from shapehd.workspace import Workspace
 
@@ -53,7 +61,9 @@ def study(arguments: Namespace) -> None:
 
 @command(
     "count a study's answers",
-    option("answers", nargs="+", type=Path, metavar="FILE", help="as the page saved it; or a folder"),
+    option(
+        "answers", nargs="+", type=Path, metavar="FILE", help="as the page saved it; or a folder"
+    ),
     flag("--json", "print one object"),
 )
 def tally(arguments: Namespace) -> None:

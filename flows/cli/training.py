@@ -5,7 +5,17 @@ from argparse import Namespace
 from typing import TYPE_CHECKING
 
 from shapehd.flows.cli.building import SOURCE, VIEWS
-from shapehd.flows.cli.command import BENCHMARKS, benchmark_parameters, MODEL_HELP, WORKSPACE, comma_list, command, flag, option, setting
+from shapehd.flows.cli.command import (
+    BENCHMARKS,
+    MODEL_HELP,
+    WORKSPACE,
+    benchmark_parameters,
+    comma_list,
+    command,
+    flag,
+    option,
+    setting,
+)
 from shapehd.flows.cli.printing import shell_command, short
 from shapehd.settings.arguments import add_device_option, add_settings_options, add_training_options
 
@@ -42,7 +52,9 @@ def run(arguments: Namespace) -> None:
 @command(
     "train one stage, or all four in order",
     WORKSPACE,
-    option("stage", nargs="?", choices=("sketch", "shape", "prior", "finetune"), help="default: all"),
+    option(
+        "stage", nargs="?", choices=("sketch", "shape", "prior", "finetune"), help="default: all"
+    ),
     setting("--seed", "seed", "N", "of the training (default: 0)"),
     option(
         "--seeds",

@@ -11,9 +11,9 @@ from prefect.exceptions import ObjectAlreadyExists
 from prefect.workers.process import ProcessWorker
 
 from shapehd.config import Config
+from shapehd.flows.orchestration.flow_names import DEPLOYED, flow_named
 from shapehd.flows.orchestration.telemetry import ENVIRONMENT
 from shapehd.settings.nested import Settings
-from shapehd.flows.orchestration.flow_names import DEPLOYED, flow_named
 from shapehd.workspace import Workspace
 
 _PATHS = ("workspace", "meshes", "pix3d", "pascal3d")
@@ -41,7 +41,9 @@ def deployment(
     return made
 
 
-def deploy(workspace: Workspace, cpu_pool: str, gpu_pool: str, needs_gpu: bool, defaults: Settings) -> list[str]:
+def deploy(
+    workspace: Workspace, cpu_pool: str, gpu_pool: str, needs_gpu: bool, defaults: Settings
+) -> list[str]:
     """Make the pools if they are new, and a deployment of each flow, named after its pool."""
     template = ProcessWorker.get_default_base_job_template()
     with get_client(sync_client=True) as client:

@@ -18,8 +18,8 @@ from prefect.schedules import Cron
 from prefect.states import Cancelled, Crashed, Scheduled
 
 from shapehd.flows.orchestration.artifacts import every
-from shapehd.flows.orchestration.flow_names import DEPLOYED
 from shapehd.flows.orchestration.deployments import deployment
+from shapehd.flows.orchestration.flow_names import DEPLOYED
 from shapehd.flows.tracking.runs import deliver_late
 from shapehd.progress import say
 from shapehd.settings.nested import Settings

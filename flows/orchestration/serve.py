@@ -14,8 +14,6 @@ import httpx
 
 from shapehd.errors import ShapeHDError
 from shapehd.files import write_json
-from shapehd.settings.nested import Settings, flatten, nest, read_settings
-from shapehd.settings.resolution import resolve
 from shapehd.flows.cli.printing import program
 from shapehd.flows.orchestration.local_server import (
     listen,
@@ -27,6 +25,8 @@ from shapehd.flows.orchestration.subprocesses import child
 from shapehd.machine import starting_up
 from shapehd.meshes.tree import check_root
 from shapehd.progress import say
+from shapehd.settings.nested import Settings, flatten, nest, read_settings
+from shapehd.settings.resolution import resolve
 from shapehd.workspace import Workspace
 
 _PREFECT_PORT, _MLFLOW_PORT = 4200, 5000
@@ -56,7 +56,9 @@ def deployment_defaults(workspace: Workspace, given: Settings, scheduled: bool =
     resolved.announce()
     checked, flat = flatten(resolved.config.model_dump(mode="json")), flatten(given)
     flat |= {("meshes",): None} if scheduled else {}
-    return nest({key: value if checked.get(key) is None else checked[key] for key, value in flat.items()})
+    return nest(
+        {key: value if checked.get(key) is None else checked[key] for key, value in flat.items()}
+    )
 
 
 def serve(plan: Serving, port: int | None, mlflow_port: int | None) -> None:
@@ -68,7 +70,9 @@ def serve(plan: Serving, port: int | None, mlflow_port: int | None) -> None:
         workspace.prefect.mkdir(exist_ok=True)
         workspace.serving.unlink(missing_ok=True)
         with workspace.startup_lock(), starting_up():
-            wait = stack.enter_context(prefect_server(workspace, _PREFECT_PORT if port is None else port))
+            wait = stack.enter_context(
+                prefect_server(workspace, _PREFECT_PORT if port is None else port)
+            )
             _check_schedule(plan.schedule)
             address, wait_for_ui = _mlflow_ui(workspace, mlflow_port, stack)
             addresses = {"mlflow": address}
@@ -76,7 +80,11 @@ def serve(plan: Serving, port: int | None, mlflow_port: int | None) -> None:
             addresses["prefect"] = without_password(os.environ["PREFECT_API_URL"])
             write_json(workspace.serving, addresses)
         runner = stack.enter_context(
-            child("shapehd.flows.orchestration.runner", json.dumps(asdict(plan)), stdout=subprocess.PIPE)
+            child(
+                "shapehd.flows.orchestration.runner",
+                json.dumps(asdict(plan)),
+                stdout=subprocess.PIPE,
+            )
         )
         assert runner.stdout
         if runner.stdout.readline():

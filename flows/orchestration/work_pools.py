@@ -60,10 +60,20 @@ def host_lock(name: str) -> Iterator[None]:
 
 @task(cache_policy=NO_CACHE, task_run_name="{stage} on {deployment}")
 def train_remotely(
-    deployment: str, stage: StageName, folder: Path, state: str, parent: str, resolved: ResolvedSettings
+    deployment: str,
+    stage: StageName,
+    folder: Path,
+    state: str,
+    parent: str,
+    resolved: ResolvedSettings,
 ) -> None:
     """Run a stage and wait. If its process or its host dies, it resumes from its checkpoint."""
-    parameters: dict[str, Any] = {"workspace": str(folder), "stage": stage, "state": state, "parent": parent}
+    parameters: dict[str, Any] = {
+        "workspace": str(folder),
+        "stage": stage,
+        "state": state,
+        "parent": parent,
+    }
     parameters["resolved"] = resolved.model_dump(mode="json")
     for _ in range(_ATTEMPTS):
         try:

@@ -36,7 +36,13 @@ REQUIREMENTS = (
 
 _SIGNATURE = ModelSignature(
     Schema([ColSpec("binary", name, required=False) for name in ("image", "depth", "mask")]),
-    Schema([ColSpec("binary", "shape", required=False), ColSpec("string", "error"), ColSpec("string", "model")]),
+    Schema(
+        [
+            ColSpec("binary", "shape", required=False),
+            ColSpec("string", "error"),
+            ColSpec("string", "model"),
+        ]
+    ),
     ParamSchema(
         [
             ParamSpec("format", "string", "glb"),
@@ -102,7 +108,9 @@ def _new_version(
         client.create_registered_model(NAME)
     tags = {name: value for name, value in model.origin.items() if value}
     tags |= {"sha256": digest, "code": code_version}
-    return client.create_model_version(NAME, logged.model_uri, run.id, tags, model_id=logged.model_id)
+    return client.create_model_version(
+        NAME, logged.model_uri, run.id, tags, model_id=logged.model_id
+    )
 
 
 def _example() -> bytes:

@@ -76,7 +76,9 @@ def beats(
         ]
         for metric in ("iou", "chamfer")
     )
-    doubt = "" if own.is_complete and holders.is_complete else ", which one may have been trained on"
+    doubt = (
+        "" if own.is_complete and holders.is_complete else ", which one may have been trained on"
+    )
     return iou[0] > iou[1] and chamfer[0] <= chamfer[1], (
         f"IoU {iou[0]:.3f} against {iou[1]:.3f}, and Chamfer distance {chamfer[0]:.3f} against "
         f"{chamfer[1]:.3f}, on {views.shape_id.nunique()} validation shapes{doubt}"

@@ -10,7 +10,11 @@ from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from shapehd.errors import ShapeHDError
-from shapehd.flows.orchestration.local_server import require_answer, served_addresses, without_password
+from shapehd.flows.orchestration.local_server import (
+    require_answer,
+    served_addresses,
+    without_password,
+)
 from shapehd.flows.tracking.database import EXPERIMENT, artifact_folder, prepare_database
 from shapehd.workspace import Workspace
 
@@ -36,7 +40,9 @@ def open_store(uri: str) -> mlflow.MlflowClient:
     """Return a client of a store that answers, and whose files are where it says they are."""
     if uri.startswith(("http://", "https://")):
         try:
-            require_answer(f"{uri.rstrip('/')}/health", "the MLflow server in MLFLOW_TRACKING_URI", 10)
+            require_answer(
+                f"{uri.rstrip('/')}/health", "the MLflow server in MLFLOW_TRACKING_URI", 10
+            )
         except ShapeHDError as error:
             raise UnreachableError(error) from error
     elif database := _sqlite_file(uri):

@@ -41,7 +41,10 @@ def prepare_database(database: Path) -> None:
 
 def _relocate(tables: sqlite3.Connection, database: Path) -> None:
     """Stop using another workspace's folder. This database has moved from there, or is shared."""
-    now, query = artifact_folder(database), "select artifact_location from experiments where name = ?"
+    now, query = (
+        artifact_folder(database),
+        "select artifact_location from experiments where name = ?",
+    )
     (before,) = tables.execute(query, [EXPERIMENT]).fetchone() or [""]
     if not before.startswith("file:") or (folder := _path(before)) == now:
         return

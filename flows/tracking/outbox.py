@@ -73,7 +73,9 @@ class Outbox:
                 client.log_artifact(note["run"], str(self.files / name))
         except Exception as error:  # Each kind of store has errors of its own.
             if not note.get("warned"):
-                say(f"{name} is kept in {self.files}, until MLflow's artifact store takes it: {error}")
+                say(
+                    f"{name} is kept in {self.files}, until the artifact store takes it: {error}"
+                )
             note["warned"] = True
             return False
         return True

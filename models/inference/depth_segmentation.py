@@ -93,7 +93,10 @@ def _within_box(z_depth: Depth, box: Mask, focal_px: float) -> Depth:
     # What was left out comes back where the object is in front of itself.
     kept[near] = (
         depth
-        * ((np.abs(ndimage.maximum_filter(chosen, 3) - depth) < _DISCONTINUITY * width) | (chosen > 0))
+        * (
+            (np.abs(ndimage.maximum_filter(chosen, 3) - depth) < _DISCONTINUITY * width)
+            | (chosen > 0)
+        )
         * inside
     )
     return kept

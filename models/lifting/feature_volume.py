@@ -40,7 +40,9 @@ def geometry_volume(
     sums = values.new_zeros(len(rows), 5).index_add_(0, which, values)
     means = 3 * sums / sums[:, :1].clamp(min=(size / side) ** 2 / 4)
 
-    volume = sketch.new_zeros(count, side // 2, side, side, 2, 8, dtype=compute_dtype(sketch.device))
+    volume = sketch.new_zeros(
+        count, side // 2, side, side, 2, 8, dtype=compute_dtype(sketch.device)
+    )
     volume.view(-1, 8)[rows, :5] = means.to(volume)
     volume[..., 5:] = _visibility(sketch, to_world, side).view(*volume.shape[:-1], 3)
     return volume.flatten(4).movedim(4, 1)
@@ -65,8 +67,12 @@ def free_space(sketch: Float[Tensor, "b 5 s s"], to_world: Similarity) -> Bool[T
     Past an edge of the crop that the object comes near, it is taken to go on.
     """
     normalised_depth, silhouette = sketch[:, :1], sketch[:, 4:]
-    negated_depth = torch.where(silhouette > 0.15, -normalised_depth / DEPTH_GAIN / silhouette, -torch.inf)
-    negated_depth = functional.max_pool2d(functional.adaptive_max_pool2d(negated_depth, 32), 7, 1, 3)
+    negated_depth = torch.where(
+        silhouette > 0.15, -normalised_depth / DEPTH_GAIN / silhouette, -torch.inf
+    )
+    negated_depth = functional.max_pool2d(
+        functional.adaptive_max_pool2d(negated_depth, 32), 7, 1, 3
+    )
     across = centres(_FREE_SIDE, sketch)
     in_crop, z_offset = to_world.project(torch.cartesian_prod(across, across, across))
     nearest = -functional.grid_sample(negated_depth, in_crop, "nearest", "border", False)[:, 0, 0]
@@ -78,7 +84,9 @@ def _visibility(
 ) -> Float[Tensor, "b cells 3"]:
     across = centres(side, sketch)
     half = torch.cartesian_prod(across[side // 2 :], across, across)
-    in_crop, z_offset = to_world.project(torch.hstack([half, -half[:, :1], half[:, 1:]]).view(-1, 3))
+    in_crop, z_offset = to_world.project(
+        torch.hstack([half, -half[:, :1], half[:, 1:]]).view(-1, 3)
+    )
     maps = functional.avg_pool2d(sketch[:, ::4], 2)
     samples = functional.grid_sample(maps, in_crop, align_corners=False)
     normalised_depth, silhouette = samples[:, :, 0].unbind(dim=1)

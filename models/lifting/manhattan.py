@@ -27,8 +27,14 @@ _LOG_KNEE = 0.02
 def upright_rotations(device: torch.device) -> Float[Tensor, "rotations 9"]:
     """Return the rotations from a camera's frame to the world's, for cameras with no roll."""
     azimuths = [world_to_camera(azimuth, 0)[:3, :3].T for azimuth in range(0, 360, _STEP)]
-    elevations = [azimuths[0].T @ world_to_camera(0, up)[:3, :3].T for up in range(1 - 90, 90, _STEP)]
-    return torch.from_numpy(np.array(azimuths)[:, None] @ elevations).view(-1, 9).to(device, torch.float32)
+    elevations = [
+        azimuths[0].T @ world_to_camera(0, up)[:3, :3].T for up in range(1 - 90, 90, _STEP)
+    ]
+    return (
+        torch.from_numpy(np.array(azimuths)[:, None] @ elevations)
+        .view(-1, 9)
+        .to(device, torch.float32)
+    )
 
 
 @torch.no_grad()

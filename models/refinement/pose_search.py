@@ -12,7 +12,7 @@ from torch.nn import functional
 from shapehd.geometry.cameras import DISTANCE, world_to_camera
 from shapehd.geometry.frames import GRID_SIZE
 from shapehd.models.lifting.similarity import Similarity
-from shapehd.models.preprocess import MARGIN, DEPTH_GAIN
+from shapehd.models.preprocess import DEPTH_GAIN, MARGIN
 from shapehd.voxelize.surface import bounds
 
 _SIZE = 32
@@ -44,8 +44,9 @@ class Pose(NamedTuple):
         rotation, scale, translation = (part[0].cpu().double().numpy() for part in to_world)
         x, y, z = rotation[:, 2]
         right, down, z_depth = translation[0] @ rotation + (0, 0, DISTANCE)
-        angles = np.degrees([np.arctan2(-x, z), np.arcsin(-y)])
-        return cls(*angles, right / z_depth, down / z_depth, scale.item() / z_depth, z_depth)
+        azimuth, elevation = np.degrees([np.arctan2(-x, z), np.arcsin(-y)])
+        width = scale.item() / z_depth
+        return cls(azimuth, elevation, right / z_depth, down / z_depth, width, z_depth)
 
 
 def search_pose(

@@ -104,7 +104,9 @@ def _fill(
         try:
             network.load_state_dict(_under(name, tensors), assign=assign)
         except RuntimeError as error:
-            raise ShapeHDError(f"{path} holds no {name} that fits the settings and the code") from error
+            raise ShapeHDError(
+                f"{path} holds no {name} that fits the settings and the code"
+            ) from error
 
 
 def _under(name: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

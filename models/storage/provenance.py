@@ -56,7 +56,9 @@ class Provenance(BaseModel):
         write_json(model_folder / _FILE, {"format_version": _FORMAT_VERSION, **self.model_dump()})
 
 
-def without_leaks(data: Dataset, models: Mapping[str, Path], splits: Sequence[str] = ("val", "test")) -> tuple[Dataset, list[str]]:
+def without_leaks(
+    data: Dataset, models: Mapping[str, Path], splits: Sequence[str] = ("val", "test")
+) -> tuple[Dataset, list[str]]:
     """Drop the shapes of `splits` that any of the models was trained on.
 
     `models` maps names to folders. The sentences that are returned say what was done.

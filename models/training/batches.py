@@ -65,7 +65,7 @@ class Batches(torch.utils.data.Dataset[PackedBatch]):
         self.first, self.with_poses = distributed.rank() * self.size, with_poses
         examples = data.examples("train", most_views=1 if stage == "prior" else None)
         self.shape_ids, self.views = examples.shape_id.array, examples.view.to_numpy()
-        self.angles = examples[["azimuth", "elevation"]].to_numpy()
+        self.angles = examples[["azimuth", "elevation", "roll"]].to_numpy()
         # How many images and sketches a batch has, and what fractions of crops are wide or empty.
         if stage == "sketch":
             self.images, self.sketches, self.crop_shares = self.size, self.size, (0.25, 0.03)
@@ -112,7 +112,10 @@ class Batches(torch.utils.data.Dataset[PackedBatch]):
         image, sketch, bits, *poses = (
             torch.from_numpy(part).to(self.device) for part in (*packed[:3], *packed.pose_targets)
         )
-        image, sketch = colour_jitter(image.float(), getattr(self.config, "augment", 0)), sketch.float()
+        image, sketch = (
+            colour_jitter(image.float(), getattr(self.config, "augment", 0)),
+            sketch.float(),
+        )
         if self.stage == "sketch":
             image = add_clutter(image, sketch, self.config.clutter)
         else:
@@ -123,7 +126,10 @@ class Batches(torch.utils.data.Dataset[PackedBatch]):
     def _pose_target(self, example: int, crop: int, mirror: bool) -> tuple[np.ndarray, np.ndarray]:
         nocs, angles = self._cached_input("nocs", example, crop), self.angles[example]
         if mirror:
-            nocs, angles = nocs[:, ::-1] * np.int8([-1, 1, 1, -1, 1, 1, 1]), angles * (-1, 1)
+            nocs, angles = (
+                nocs[:, ::-1] * np.array([-1, 1, 1, -1, 1, 1, 1], np.int8),
+                angles * (-1, 1, -1),
+            )
         return nocs.reshape(-1, 7), world_to_camera(*angles)[:3, :3].T
 
     def _occupancy(self, example: int, epoch: int, mirror: bool, subgrid: Subgrid) -> np.ndarray:

@@ -68,7 +68,9 @@ def _network_settings(stage: StageName, config: Config) -> dict[str, Any]:
     if stage == "finetune":  # The stages that it builds on have them all.
         return {}
     if _plugins(stage, config):  # The user's code may read any of them.
-        return config.network.model_dump(exclude=_UNREAD[stage] & {"sketch_net", "shape_net", "prior"})
+        return config.network.model_dump(
+            exclude=_UNREAD[stage] & {"sketch_net", "shape_net", "prior"}
+        )
     settings = config.network.model_dump(exclude=_UNREAD[stage])
     if "lift" in settings and not config.network.can_lift:  # Format 1 left the preset's value.
         settings["lift"] = make_config({"preset": config.preset}).network.lift

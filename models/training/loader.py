@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 
 from shapehd.errors import ShapeHDError
 from shapehd.machine import cores
-from shapehd.models.training.batches import PackedBatch, Batches
+from shapehd.models.training.batches import Batches, PackedBatch
 
 _MOST_WORKERS = 14
 

@@ -12,13 +12,18 @@ from torch import nn
 from shapehd.config import StageConfig
 from shapehd.errors import ShapeHDError
 from shapehd.files import remove_partial_files
-from shapehd.models.storage.checkpoints import is_intact
-from shapehd.models.storage.checkpoints import load_progress, read_metadata, save_networks, save_progress
 from shapehd.machine import cores
 from shapehd.models.device import caching_allocations
+from shapehd.models.storage.checkpoints import (
+    is_intact,
+    load_progress,
+    read_metadata,
+    save_networks,
+    save_progress,
+)
+from shapehd.models.storage.history import record
 from shapehd.models.training import distributed
 from shapehd.models.training.batches import Batches
-from shapehd.models.storage.history import record
 from shapehd.models.training.loader import load
 from shapehd.models.training.stages import Stage
 from shapehd.progress import progress_bar, say

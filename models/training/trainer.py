@@ -24,7 +24,15 @@ from shapehd.models.storage.history import copy_history
 from shapehd.models.storage.provenance import Provenance
 from shapehd.models.training import distributed, identity, stages, validation, warm_start
 from shapehd.models.training.batches import Batches
-from shapehd.models.training.loop import SELECTION_METRIC, WEIGHTS, Log, Scalars, estimate_seconds, fit, training_mode
+from shapehd.models.training.loop import (
+    SELECTION_METRIC,
+    WEIGHTS,
+    Log,
+    Scalars,
+    estimate_seconds,
+    fit,
+    training_mode,
+)
 from shapehd.progress import say
 from shapehd.seeds import fingerprint, seed_for
 from shapehd.store.dataset import Dataset
@@ -50,7 +58,11 @@ def make_stage(
     uses_sketch_net = settings.predicted_share and "sketch" in config.stages
     sketch_net = network("sketch") if uses_sketch_net else None
     supervised = stages.ShapeStage(network("shape"), sketch_net, config, settings)
-    return supervised if name == "shape" else stages.FinetuneStage(supervised, network("prior"), config)
+    return (
+        supervised
+        if name == "shape"
+        else stages.FinetuneStage(supervised, network("prior"), config)
+    )
 
 
 def untrained(config: Config, stage: StageName) -> Any:
@@ -131,7 +143,9 @@ class Trainer:
             with training_mode(self.device):
                 torch.manual_seed(seed_for((self.config.seed, name)))
                 stage = make_stage(
-                    name, self.config, lambda of: (self._initial if of == name else self.network)(of)
+                    name,
+                    self.config,
+                    lambda of: (self._initial if of == name else self.network)(of),
                 )
                 batches = self._batches(name, stage)
                 fit(stage, batches, self.folder(name), log, self._validation(name, stage))

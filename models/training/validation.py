@@ -8,18 +8,15 @@ import torch
 from jaxtyping import Bool, Float
 from scipy import ndimage
 
-from shapehd.config import NetworkConfig
-from shapehd.geometry.cameras import world_to_viewer
-from shapehd.models.networks.subgrid import WHOLE_GRID
-from shapehd.models.output_frames import output_frame
 from shapehd.models.model import Model
 from shapehd.models.networks.interfaces import Prior
+from shapehd.models.networks.subgrid import WHOLE_GRID
+from shapehd.models.output_frames import output_frame
 from shapehd.models.storage.history import record_shape
 from shapehd.seeds import random_for
 from shapehd.store.dataset import Dataset
 from shapehd.store.view import View
 from shapehd.voxelize.clouds import chamfer, surface_points
-from shapehd.voxelize.turn import turned
 
 _LEVELS = np.arange(10, 61, 5) / 100
 _LEVEL_VIEWS = 48

@@ -6,25 +6,23 @@ from pathlib import Path
 from shapehd.config import Config, NetworkConfig, StageName
 from shapehd.errors import ShapeHDError
 from shapehd.files import replacing
-from shapehd.models.storage.checkpoints import is_intact
-from shapehd.models.training import distributed
 from shapehd.models.model import read_model_manifest
 from shapehd.models.storage import catalogue
+from shapehd.models.storage.checkpoints import is_intact
 from shapehd.models.storage.history import checkpoints_of
 from shapehd.models.storage.provenance import Provenance
+from shapehd.models.training import distributed
 from shapehd.models.training.loop import WEIGHTS
 from shapehd.progress import say
-from shapehd.settings.nested import Settings, flatten, merge
-from shapehd.settings.resolution import ResolvedSettings, resolve
+from shapehd.settings.nested import Settings, flatten
+from shapehd.settings.resolution import ResolvedSettings
 from shapehd.store.dataset import Dataset
 from shapehd.workspace import Workspace
 
 _PRIOR = "prior.safetensors"
 
 
-def with_network_of(
-    model_folder: Path, resolved: ResolvedSettings
-) -> ResolvedSettings:
+def with_network_of(model_folder: Path, resolved: ResolvedSettings) -> ResolvedSettings:
     """Put a model's preset and network under a command's flags, in place of the defaults."""
     manifest = read_model_manifest(model_folder)
     trained_with = catalogue.training_settings(model_folder)

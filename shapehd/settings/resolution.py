@@ -61,7 +61,9 @@ class ResolvedSettings(BaseModel):
     def evaluate_config(self, preset: str) -> EvaluateConfig:
         """Return the `evaluate` settings, with the defaults of the scored model's preset."""
         settings = merge({"preset": preset}, *self.inherited.values(), self.given)
-        return make_config({k: v for k, v in settings.items() if k in ("preset", "evaluate")}).evaluate
+        return make_config(
+            {k: v for k, v in settings.items() if k in ("preset", "evaluate")}
+        ).evaluate
 
     def with_config(self, changes: Settings) -> "ResolvedSettings":
         return self.model_copy(update={"config": self.config.changed(changes)})
@@ -117,12 +119,16 @@ def resolve(
         inherited[origin] = nest({k: value for k, value in layer.items() if k not in overridden})
         overridden |= set(layer)
     source = SourceRecord(
-        settings=nest(staying), settings_file=nest(in_file), is_rendered=record.is_rendered or is_first
+        settings=nest(staying),
+        settings_file=nest(in_file),
+        is_rendered=record.is_rendered or is_first,
     )
     return ResolvedSettings(config=config, given=nest(flags), inherited=inherited, source=source)
 
 
-def record_build(workspace: Workspace, resolved: ResolvedSettings, state: str, recipes: dict[str, str]) -> None:
+def record_build(
+    workspace: Workspace, resolved: ResolvedSettings, state: str, recipes: dict[str, str]
+) -> None:
     """Remember a build that has succeeded: its source, what describes that, and its state."""
     records, config = SourceRecords.read(workspace.dataset), resolved.config
     meshes = str(config.meshes or "")
@@ -134,7 +140,9 @@ def record_build(workspace: Workspace, resolved: ResolvedSettings, state: str, r
     if not {"source", "render"} & set(resolved.given):
         # With no flag to leave anything out, this build replaces those that it covers.
         is_whole = config.source.categories == ("all",) and not config.source.limit
-        builds = {k: old for k, old in builds.items() if not is_whole and old.selection != selection}
+        builds = {
+            k: old for k, old in builds.items() if not is_whole and old.selection != selection
+        }
     variant = fingerprint(config.model_dump(include={"source", "render"}))
     builds[variant] = Build(state=state, selection=selection)
     records.sources[meshes] = resolved.source.model_copy(update={"builds": builds})

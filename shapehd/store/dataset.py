@@ -20,7 +20,13 @@ from shapehd.errors import DamagedFileError, ShapeHDError
 from shapehd.files import read_manifest
 from shapehd.meshes.categories import held_out_names
 from shapehd.seeds import fingerprint
-from shapehd.store.shards import FORMAT_VERSION, PAPER_CAMERA, DamagedShardError, open_shard, read_records
+from shapehd.store.shards import (
+    FORMAT_VERSION,
+    PAPER_CAMERA,
+    DamagedShardError,
+    open_shard,
+    read_records,
+)
 from shapehd.store.view import View
 
 if TYPE_CHECKING:

@@ -122,7 +122,9 @@ def assign_splits(
 def has_copy(signatures: np.ndarray, others: Sequence[Sequence[float]]) -> np.ndarray:
     """Say for each of `signatures` whether one of `others` is of the same mesh."""
     tree = KDTree(np.reshape(others, (-1, signatures.shape[1])))
-    return np.isfinite(tree.query(signatures, p=np.inf, distance_upper_bound=1.5 * _DUPLICATE_TOLERANCE)[0])
+    return np.isfinite(
+        tree.query(signatures, p=np.inf, distance_upper_bound=1.5 * _DUPLICATE_TOLERANCE)[0]
+    )
 
 
 def _duplicate_groups(rows: pd.DataFrame) -> pd.Series:

@@ -1,23 +1,8 @@
 import pytest
-import torch
 
 from shapehd.config import PRESETS, make_config
 from shapehd.errors import ShapeHDError
-from shapehd.workspace import Workspace, read_settings
-
-
-def test_the_default_preset_follows_the_meshes_and_settings_are_kept(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    workspace = Workspace("w")
-    assert workspace.keep({"seed": "7"}).preset == "demo"
-    config = workspace.keep({"meshes": "mine", "shape": {"steps": "5"}})
-    assert config.preset == ("paper" if torch.cuda.is_available() else "cpu")
-    assert (config.render.views, config.seed, config.shape.steps) == (20, 7, 5)
-
-    monkeypatch.chdir("/")
-    assert workspace.config() == config and config.meshes == tmp_path / "mine"
-    changed = workspace.config({"preset": "demo"})
-    assert (changed.network.image_size, changed.shape.steps) == (64, 5)
+from shapehd.settings.nested import read_settings
 
 
 @pytest.mark.parametrize("preset", PRESETS)
@@ -35,14 +20,25 @@ def test_every_preset_is_valid(preset):
         ({"source": {"up": "z"}}, "same axis"),
         ({"preset": "huge"}, "'demo', 'cpu' or 'paper'"),
         ({"network": {"decoder_widths": [8, 8]}}, "equally long"),
+        ({"source": {"up": "w"}}, "source.up = 'w'"),
+        ({"device": "gpu"}, "device = 'gpu'"),
+        ({"network": {"lift": True, "direct": True}}, "lift = true goes with none"),
+        ({"network": {"lift": True, "frame": "viewer"}}, "lift = true goes with none"),
+        ({"network": {"lift": True, "shape_net": "mine:Net"}}, "lift = true goes with none"),
     ],
 )
-def test_a_bad_setting_is_named_and_not_kept(tmp_path, settings, message):
+def test_a_bad_setting_is_named(settings, message):
     with pytest.raises(ShapeHDError, match=message):
-        Workspace(tmp_path).keep(settings)
-    assert not list(tmp_path.glob("*.toml"))
+        make_config(settings)
 
 
 def test_a_settings_file_from_notepad_is_read(tmp_path):
     (tmp_path / "a.toml").write_bytes("[render]\r\n\r\nviews = 3\r\n".encode("utf-8-sig"))
     assert read_settings(tmp_path / "a.toml") == {"render": {"views": 3}}
+
+
+@pytest.mark.parametrize("network", [{"direct": True}, {"frame": "viewer"}, {"shape_net": "a:B"}])
+def test_a_presets_lifting_gives_way_to_a_network_that_cannot_lift(network):
+    assert make_config({"preset": "cpu"}).network.lift
+    assert not make_config({"preset": "cpu", "network": network}).network.lift
+    assert not make_config({"preset": "cpu"}).changed({"network": network}).network.lift

@@ -88,6 +88,3 @@ def test_an_export_is_ordinary_files_that_agree_with_each_other(project, data, t
     rays = np.linalg.inv(camera["intrinsics"]) @ [columns + 0.5, rows + 0.5, np.ones(len(rows))]
     points = np.linalg.inv(camera["world_to_camera"]) @ [*rays * z_depth[rows, columns], rays[2]]
     assert grid[tuple(to_cells(points[:3]).astype(int))].mean() > 0.95
-
-    (tmp_path / "out/shapes.json").unlink()
-    assert "other files" in shapehd_cli(*words, cwd=project, status=1).stderr

@@ -5,10 +5,15 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
+import numpy as np
+import OpenEXR
 import pytest
 from helpers import TINY, shapehd_cli
+
+import shapehd
 
 ROOT = Path(__file__).parents[2]
 
@@ -79,3 +84,24 @@ def test_the_demo_beats_each_categorys_mean_shape(install, kind):
         ours, mean = (rows[method, source]["categories"] for method in ("shapehd", "mean-shape"))
         assert set(ours) == {"car", "chair", "plane"}
         assert all(ours[category]["iou"] >= mean[category]["iou"] + 0.05 for category in ours)
+
+
+@pytest.mark.slow
+def test_the_lowest_declared_versions_run_the_whole_pipeline(tmp_path):
+    def call(*words):
+        subprocess.run([*map(str, words)], cwd=tmp_path, check=True)
+
+    call(sys.executable, "-m", "venv", "lowest")
+    call("lowest/bin/pip", "install", "--quiet", "uv")
+    python, declared = tmp_path / "lowest/bin/python", ROOT / "pyproject.toml"
+    lowest = ["--resolution", "lowest-direct", "--requirements", declared]
+    call("lowest/bin/uv", "pip", "install", "--quiet", "--python", python, *lowest)
+    call("lowest/bin/pip", "install", "--quiet", "--no-deps", "--editable", ROOT)
+    (tmp_path / "tiny.toml").write_text(TINY.replace("steps = 80", "steps = 4"))
+    run = partial(shapehd_cli, cwd=tmp_path, program=python.with_name("shapehd"))
+    assert "version 1 of shapehd" in run("run", "--config", "tiny.toml").stdout
+    depth = np.float32(
+        shapehd.open_dataset(tmp_path / "workspace").view("car/0000.ply", 0).ray_depth
+    )
+    OpenEXR.File({}, {"Z": depth}).write(str(tmp_path / "scan.exr"))
+    assert run("reconstruct", "scan.exr", "--depth").stdout == "scan.glb\n"

@@ -5,7 +5,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import imports, shapehd_cli
+from helpers import TINY, imports, shapehd_cli
+
+from shapehd.flows.orchestration.telemetry import ENVIRONMENT
 
 ROOT = Path(__file__).parents[2]
 FOLDERS = {
@@ -44,7 +46,7 @@ def without(modules, script, cwd):
 
 def test_training_and_inference_run_on_a_bare_host(project, tmp_path):
     shutil.copytree(project / "workspace/dataset", tmp_path / "workspace/dataset")
-    settings = (project / "tiny.toml").read_text().replace("steps = 80", "steps = 2")
+    settings = TINY.replace("steps = 80", "steps = 2")
     (tmp_path / "workspace/settings.toml").write_text(settings)
     script = """
 import runpy, shapehd
@@ -60,3 +62,33 @@ def test_help_and_the_worker_import_no_more_than_they_need(tmp_path):
     script = "from shapehd.flows.cli import main; main(['run', '--help'])"
     assert "--hdri" in without([*HEAVY, "numpy", "pydantic"], script, tmp_path).stdout
     without(["prefect", "mlflow", "torch"], "import shapehd.flows.build.worker", tmp_path)
+
+
+@pytest.mark.parametrize("flow", ["pipeline", "dataset", "check", "train", "evaluate", "ablate"])
+def test_importing_a_flow_leaves_the_host_alone_and_starts_no_telemetry(tmp_path, flow):
+    script = f"""
+import os, sys
+for name in {list(ENVIRONMENT)}:
+    del os.environ[name]
+from PIL import Image
+before, limit, seen = set(os.environ), Image.MAX_IMAGE_PIXELS, dict()
+
+def note(event, arguments):
+    if event == "import" and arguments[0] in ("mlflow", "prefect"):
+        seen[arguments[0]] = os.environ.get("DO_NOT_TRACK")
+
+sys.addaudithook(note)
+import shapehd.flows.{flow}
+assert seen == dict(mlflow="1", prefect="1"), seen
+# A library that MLflow imports sets the KMP ones.
+assert not [name for name in set(os.environ) - before if not name.startswith("KMP_")]
+assert Image.MAX_IMAGE_PIXELS == limit
+"""
+    shapehd_cli("-c", script, cwd=tmp_path, program=sys.executable)
+
+
+def test_a_folder_has_about_a_dozen_entries():
+    for top in (*FOLDERS, "tests"):
+        for folder in [ROOT / top, *(ROOT / top).rglob("[!_.]*/")]:
+            entries = [p for p in folder.glob("[!_.]*") if not p.is_symlink()]
+            assert len(entries) <= 14, folder

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import lopsided, shapehd_cli, write_triangles
+from helpers import config_of, lopsided, shapehd_cli, write_triangles
 from PIL import Image
 from scipy.io import savemat
 
@@ -22,8 +22,8 @@ from shapehd.evaluation.scoring import Method, run_benchmark
 from shapehd.evaluation.shape_files import read_shape
 from shapehd.geometry.frames import to_world
 from shapehd.meshes.categories import plain_names
-from shapehd.models.train import Training
 from shapehd.models.training.batches import Batches
+from shapehd.models.training.trainer import Trainer
 from shapehd.voxelize.solid import voxelize
 from shapehd.workspace import Workspace
 
@@ -73,12 +73,14 @@ def test_an_index_cached_under_other_arithmetic_is_rebuilt(data, library, tmp_pa
 def test_a_held_out_category_is_only_ever_tested(project, data, tmp_path):
     everything = shapehd.open_dataset(project / "workspace")
     everything.shapes["split"] = ["train", "val", "test"] * 2
-    config = Workspace(project / "workspace").config({"hold_out": "Hook"})
-    training = Training(Workspace(tmp_path), config, everything)
-    assert {name[:3] for name in Batches(training.data, config, "shape").shape_ids} == {"jig"}
+    config = config_of(project / "workspace", {"hold_out": "Hook"})
+    training = Trainer(Workspace(tmp_path), config, everything)
+    assert {name[:3] for name in Batches(training.data, config, "shape", "cpu").shape_ids} == {
+        "jig"
+    }
     assert set(training.data.examples("val").category) == {"jig"}
     assert set(training.data.examples("test").category) == {"jig", "hook"}
-    whole = Training(training.workspace, config.model_copy(update={"hold_out": ()}), everything)
+    whole = Trainer(training.workspace, config.model_copy(update={"hold_out": ()}), everything)
     assert whole.stage_id("sketch") != training.stage_id("sketch")
     for names, message in {"hok": "has no 'hok'", "jig hook": "every category"}.items():
         with pytest.raises(ShapeHDError, match=message):
@@ -220,5 +222,5 @@ def test_ablations_are_trained_compared_and_leave_the_newest_model_alone(
     assert len(list(workspace.glob("checkpoints/sketch-*"))) == 1
     assert len(list(workspace.glob("checkpoints/finetune-*"))) == 3
     assert shapehd.load_model(workspace).origin == model.origin
-    assert not Workspace(workspace).config().network.direct
+    assert not config_of(workspace).network.direct
     assert len(pd.read_parquet(next(workspace.glob("reports/*-pix3d/scores.parquet")))) == 16

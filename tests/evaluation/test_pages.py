@@ -16,7 +16,7 @@ from shapehd.evaluation.report.activations import lit_where
 from shapehd.evaluation.report.page import ranked_cases, write_report
 from shapehd.evaluation.report.study import tally, write_study
 from shapehd.evaluation.scoring import Method, run_benchmark
-from shapehd.models.model import weights_folder
+from shapehd.models.storage.catalogue import weights_folder
 
 ODD = """</script><img src=x onerror="alert(1)"> {{ 7 * 7 }} $x^ été & 'à'"""
 PAINTED = """canvas => canvas.getContext("2d").getImageData(0, 0, 440, 440).data

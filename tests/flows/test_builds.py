@@ -9,11 +9,20 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import SHAPEHD, shapehd_cli, wait_until, write_lopsided
+from helpers import SHAPEHD, config_of, shapehd_cli, wait_until, write_lopsided
 from PIL import Image
 
 import shapehd
-from shapehd.config import merge
+from shapehd.config import make_config
+from shapehd.flows.build.jobs import Job, Setup
+from shapehd.flows.build.plan import recipes_for
+from shapehd.flows.build.supervisor import run_batch, stop_workers
+from shapehd.meshes.digests import Digests
+from shapehd.meshes.sources import find_sources
+from shapehd.meshes.tree import Tree
+from shapehd.render.variant import FAST, SCALAR
+from shapehd.store.shards import read_records
+from shapehd.settings.nested import merge
 from shapehd.store.shards import shard_paths
 from shapehd.store.states import prune
 
@@ -89,7 +98,7 @@ def test_a_rerun_does_only_what_changed(meshes):
     counts, reseeded = build(meshes, render={"seed": 1})
     assert counts == [8, 8, 0, 0] and reseeded.shapes.split.equals(first.shapes.split)
     assert first.view("jig/1.obj", 0).silhouette.any()
-    assert prune(reseeded) > 0 and build(meshes)[0] == [8, 0, 8, 0]
+    assert prune(reseeded, []) > 0 and build(meshes, render={"seed": 1})[0] == [8, 0, 8, 0]
     assert len(shard_paths(first.folder, "views")) == reseeded.places.view_shard.nunique()
 
 
@@ -169,4 +178,23 @@ def test_a_dask_cluster_gives_the_same_dataset_though_a_worker_is_killed(
         (survivor,) = (worker for worker in workers if worker.poll() is None)
         assert not survivor.children()
     assert shapehd.open_dataset(tmp_path / "workspace").id == undisturbed
-    assert address not in (tmp_path / "workspace/settings.toml").read_text()
+    assert config_of(tmp_path / "workspace").cluster is None
+
+
+@pytest.mark.usefixtures("fast_variant")
+def test_a_mesh_is_blamed_only_for_what_also_happens_on_the_cpu(meshes, tmp_path):
+    # The LLVM variant stands in for CUDA's, and the scalar one for the CPU's.
+    on_gpu = f"sys.modules['mitsuba'].variant() == {FAST!r} and os.abort()"
+    (meshes / "jig/0.obj.mishap").write_text(on_gpu)
+    (meshes / "jig/1.obj.mishap").write_text("os.abort()")
+    config = make_config({"render": {"views": 1, "samples": 1}})
+    recipes = recipes_for(config, Digests(tmp_path / "digests.json"))
+    setup = Setup("build", meshes, tmp_path / "dataset", config, recipes, FAST, SCALAR)
+    sources = find_sources(Tree(meshes), config.source).sources[:3]
+    try:
+        outcome = run_batch(setup, [Job(source, ("views",)) for source in sources])
+    finally:
+        stop_workers(setup.build)
+    assert list(outcome.skipped) == ["jig/1.obj"] and "on the CPU instead" in outcome.remarks[0]
+    for kind, shape_ids in {"views": ["jig/0.obj", "jig/2.obj"], "skips": ["jig/1.obj"]}.items():
+        assert sorted(record.shape_id for record in read_records(setup.folder, kind)) == shape_ids

@@ -13,7 +13,15 @@ from functools import partial
 import numpy as np
 import pytest
 import trimesh
-from helpers import SHAPEHD, mlflow_runs, processes_in, shapehd_cli, wait_until, write_lopsided
+from helpers import (
+    SHAPEHD,
+    config_of,
+    mlflow_runs,
+    processes_in,
+    shapehd_cli,
+    wait_until,
+    write_lopsided,
+)
 
 import shapehd
 from shapehd.config import STAGES
@@ -25,6 +33,7 @@ def test_a_run_ends_with_scores_pictures_and_a_command_that_works(project):
     output = (project / "stdout.txt").read_text()
     lines = dict(line.split(":", 1) for line in output.splitlines() if ": " in line)
     assert "IoU" in output and "mean-shape" in output and "%|" not in output
+    assert shapehd.load_model(project / "workspace").origin["id"] in lines["Model"]
     assert (project / lines["Report"].strip()).is_file()
     program, *words = shlex.split(lines["Next"])
     shapehd_cli(*words, cwd=project, program=program)
@@ -91,7 +100,7 @@ def test_steps_run_apart_on_the_users_servers_and_redo_only_what_changed(servers
 
     for index in range(4):
         write_lopsided(tmp_path / f"meshes/jig/{index}.stl", index)
-    assert "4 built" in cli("voxelize", "meshes", "--preset", "demo").stdout
+    assert "4 built" in cli("voxelize", "meshes").stdout
     assert "shapehd render" in cli("train", status=1).stderr
     assert "4 built" in cli("render", "--views", "2", "--workers", "1").stdout
     before = shapehd.open_dataset(tmp_path / "workspace")
@@ -112,7 +121,7 @@ def test_steps_run_apart_on_the_users_servers_and_redo_only_what_changed(servers
     (tmp_path / "junk/a.obj").touch()
     assert "none of the 1 meshes" in cli("dataset", "junk", status=1).stderr
     assert shapehd.open_dataset(tmp_path / "workspace").id == after.id
-    assert Workspace(tmp_path / "workspace").config().meshes == tmp_path / "meshes"
+    assert config_of(tmp_path / "workspace").meshes == tmp_path / "meshes"
 
     assert {"voxelize", "render", "dataset"} <= set(mlflow_runs(servers["MLFLOW_TRACKING_URI"])[1])
     assert not {"mlflow.db", ".prefect"} & {p.name for p in (tmp_path / "workspace").iterdir()}
@@ -163,6 +172,8 @@ def test_a_stopped_run_leaves_no_process_and_no_lock(tmp_path, stop, status):
         ("serve --schedule @daily", "needs --meshes"),
         ("deploy", "lasting server"),
         ("models", "has no registry"),
+        ("prune", "is no workspace"),
+        ("run --device gpu", "device = 'gpu'"),
     ],
 )
 def test_a_mistake_is_refused_in_one_line_before_anything_is_written(tmp_path, words, message):

@@ -25,17 +25,19 @@ from shapehd.flows.registry.packaging import REQUIREMENTS, register
 from shapehd.flows.registry.promotion import beats, challenge
 from shapehd.flows.tracking.client import connected
 from shapehd.flows.tracking.runs import tracked_run
-from shapehd.models.model import VALIDATION, weights_folder
+from shapehd.models.storage.catalogue import weights_folder
+from shapehd.models.storage.provenance import Provenance
 from shapehd.workspace import Workspace
 
 CHAMPION = "models:/shapehd@champion"
+STRANGERS = Provenance(trained=[[0.1] * 10], validated=[[0.2] * 10])
 
 
 @pytest.fixture
 def variant(project, tmp_path):
     """Return a function that saves the project's model with changes, and returns its folder."""
 
-    def save(name, spoiled=False, validation=None, **origin):
+    def save(name, spoiled=False, provenance=None, **origin):
         folder = shutil.copytree(weights_folder(project / "workspace"), tmp_path / name)
         model = shapehd.load_model(folder)
         model.origin |= {"id": name, **origin}
@@ -43,8 +45,8 @@ def variant(project, tmp_path):
             with torch.no_grad():
                 model.shape_net.decoder.kernel.zero_()
         model.save(folder)
-        if validation:
-            (folder / VALIDATION).write_text(json.dumps({"shapes": validation}))
+        if provenance:
+            provenance.write(folder)
         return folder
 
     return save
@@ -55,13 +57,27 @@ def test_only_a_better_model_on_the_champions_own_shapes_wins(variant, data):
     assert beats(good, bad, data)[0]
     assert not beats(bad, good, data)[0] and not beats(good, good, data)[0]
     # However badly a champion does on shapes of another kind, that says nothing against it.
-    stranger = variant("stranger", spoiled=True, validation=["sofa/1", "sofa/2"])
+    stranger = variant("stranger", spoiled=True, provenance=STRANGERS)
     wins, reason = beats(variant("demo", trained_on="samples"), stranger, data)
     assert not wins and "lacks most of the shapes" in reason
     # The demo's model holds no such ground, but has to be beaten all the same.
     for spoiled in (True, False):
-        demo = variant(f"demo{spoiled}", spoiled, ["car/1"], trained_on="samples")
+        demo = variant(f"demo{spoiled}", spoiled, STRANGERS, trained_on="samples")
         assert beats(good, demo, data)[0] == spoiled
+
+
+def test_the_contest_is_on_all_validation_shapes_that_neither_was_trained_on(variant, project):
+    data = shapehd.open_dataset(project / "workspace")
+    data.shapes["split"] = ["train", "val", "val"] * 2  # Three hooks, and then three jigs.
+
+    def signatures(*numbers):
+        return data.signatures(list(data.shapes.shape_id[list(numbers)])).tolist()
+
+    both = variant("both", provenance=Provenance(trained=signatures(0, 3)))
+    for trained, shapes in {(0,): 4, (0, 1, 4): 2}.items():
+        hooks = Provenance(trained=signatures(*trained), validated=signatures(2))
+        wins, reason = beats(both, variant(f"hooks{shapes}", True, hooks), data)
+        assert wins and reason.endswith(f"on {shapes} validation shapes")
 
 
 def test_promoting_and_rolling_back_outlast_another_evaluation(variant, data, workspace):
@@ -69,8 +85,10 @@ def test_promoting_and_rolling_back_outlast_another_evaluation(variant, data, wo
 
     def enter(folder):
         with tracked_run(place, "contest", {}) as run, connected(place) as client:
-            version = register(client, run, folder, shapehd.load_model(folder), {"a_score": 0.5})
-            challenge(client, version, folder, data, place)
+            version = register(
+                client, run, folder, shapehd.load_model(folder), {"a_score": "0.5000"}
+            )
+            challenge(client, version, folder, data, place, torch.device("cpu"))
             return version, versions.champion_of(client)
 
     def cli(*words):
@@ -129,7 +147,7 @@ print(json.dumps([m.__file__ for name, m in sys.modules.items() if name.startswi
 def third_party_imports(file):
     owners = packages_distributions()
     tops = {top for top, *_ in imports(Path(file))} - {"shapehd"} - sys.stdlib_module_names
-    return {owners.get(top, [top])[0].lower().replace("tomli_w", "tomli-w") for top in tops}
+    return {owners.get(top, [top])[0].lower() for top in tops}
 
 
 def test_mlflow_serves_meshes_and_grids_and_outlives_bad_requests(project, data, model, tmp_path):
@@ -138,9 +156,12 @@ def test_mlflow_serves_meshes_and_grids_and_outlives_bad_requests(project, data,
     np.save(depth := io.BytesIO(), view.ray_depth)
     photo, depth = photo.getvalue(), depth.getvalue()
 
-    def post(params=None, **files):
-        row = {name: base64.b64encode(content).decode() for name, content in files.items()}
-        request = {"dataframe_records": [row], "params": params or {}}
+    Image.new("1", (9000, 9000)).save(vast := io.BytesIO(), "PNG")
+    vast = vast.getvalue()
+
+    def post(params=None, rows=None, **files):
+        rows = [{k: base64.b64encode(v).decode() for k, v in r.items()} for r in rows or [files]]
+        request = {"dataframe_records": rows, "params": params or {}}
         return httpx.post(f"http://127.0.0.1:{port}/invocations", json=request, timeout=60)
 
     def shape(response):
@@ -158,9 +179,16 @@ def test_mlflow_serves_meshes_and_grids_and_outlives_bad_requests(project, data,
             (post(depth=photo), "one number a pixel"),
             (post({"format": "exe"}, image=photo), "format is one of"),
             (post({"box": [1.0, 2.0]}, image=photo), "a box is four numbers"),
+            (post(image=vast), "past the limit of 67,108,864 pixels"),
+            (post(depth=vast), "past the limit of 67,108,864 pixels"),
+            (post(image=photo, mask=vast), "the mask is past the limit"),
+            (post(rows=[{"image": b"x"}] * 257), "past the limit of 256"),
         ]:
             assert response.status_code == 400 and cause in response.json()["message"]
         assert trimesh.load_mesh(shape(post(image=photo)), "glb").volume > 0
+        good, bad = post(rows=[{"image": photo}, {"image": b"nonsense"}]).json()["predictions"]
+        assert good["shape"] and not good["error"] and good["model"] == model.origin["id"]
+        assert bad["shape"] is None and bad["error"].startswith("row 1: cannot read the image")
         grid = np.load(shape(post({"format": "npz", "depth_kind": "ray"}, depth=depth)))
     np.testing.assert_allclose(
         grid["occupancy"], model.complete(view.ray_depth, kind="ray").occupancy

@@ -176,7 +176,8 @@ def test_a_schedule_builds_just_the_new_mesh_and_retrains_only_then(
     client, _ = mlflow_runs(f"sqlite:///{workspace}/mlflow.db")
     builds = client.search_runs(["1"], "run_name = 'dataset' and status = 'FINISHED'")
     assert [run.data.metrics["built"] for run in builds if run.data.metrics["built"]] == [1, 6]
-    assert len(client.search_model_versions()) == 2
+    newest, first = client.search_model_versions(order_by=["version_number DESC"])
+    assert newest.tags["started_from"] == first.tags["id"]
     assert len(client.search_runs(["1"], f"run_name = 'evaluate' and created > {began}")) == 1
 
 
@@ -217,12 +218,13 @@ def test_stages_run_in_order_on_their_pool_and_a_killed_one_resumes(workspace, s
         wait_until(lambda: state()["type"] in ("COMPLETED", "FAILED", "CRASHED"), 300)
         return state()
 
-    assert "train/gpu" in deploy("--set", "finetune.steps=0", "--set", "shape.steps=150").stdout
+    short = ["--set", "finetune.steps=0", "--set", "shape.steps=150"]
+    assert "train/gpu" in deploy(*short).stdout
     with worker("cpu"), worker("gpu") as gpu:
         failure = end_of(submit(api, "pipeline/cpu"))
         assert failure["type"] == "FAILED" and "promised a GPU" in failure["message"]
 
-        deploy("--no-gpu")
+        deploy("--no-gpu", *short)
         pipeline = submit(api, "pipeline/cpu")
         wait_until(lambda: len(list(workspace.glob("checkpoints/shape-*/curves.jsonl"))) == 2, 200)
         for process in psutil.Process(gpu.pid).children(recursive=True):

@@ -1,6 +1,9 @@
 """The shared tracking server of `mlflow/`, on PostgreSQL, and what happens when it goes down."""
 
 import os
+import re
+from contextlib import contextmanager
+import httpx
 import shutil
 import signal
 import subprocess
@@ -105,3 +108,23 @@ with tracking.tracked_run(w.Workspace("."), "doomed", {}) as run:
     run = mlflow_runs(f"sqlite:///{workspace}/mlflow.db")[1]["doomed"]
     assert (run.info.status, run.data.metrics) == ("KILLED", {"loss": 3})
     assert not mlflow.is_tracking_uri_set()
+
+
+def test_the_manuals_prefect_server_keeps_a_runs_lease_over_a_restart(tmp_path):
+    manual = (SETTINGS.parents[1] / "docs/operating.md").read_text()
+    (block,) = re.findall(r"```sh\n([^`]*prefect server start[^`]*)```", manual)
+    env = os.environ | dict(re.findall(r"(PREFECT_\w+)=(\S+)", block))
+    env |= {"PREFECT_HOME": str(tmp_path), "PREFECT_UI_ENABLED": "false"}
+    api = f"http://127.0.0.1:{(port := free_port())}/api"
+
+    @contextmanager
+    def server():
+        with child("prefect", "server", "start", "--host", "127.0.0.1", "--port", port, env=env):
+            wait_until(lambda: answers(f"{api}/health"))
+            yield lambda path, **body: httpx.post(f"{api}/v2/concurrency_limits/{path}", json=body)
+
+    with server() as post:
+        post("", name="runs", limit=1).raise_for_status()
+        lease = post("increment-with-lease", names=["runs"], slots=1).json()["lease_id"]
+    with server() as post:
+        assert post(f"leases/{lease}/renew", lease_duration=300).is_success

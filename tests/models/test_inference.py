@@ -9,7 +9,7 @@ from PIL import Image
 
 from shapehd import ShapeHDError, load_model
 from shapehd.geometry.cameras import pixel_rays
-from shapehd.models.model import weights_folder
+from shapehd.models.storage.catalogue import weights_folder
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +63,7 @@ def test_a_folder_is_reconstructed_with_its_masks_and_past_its_bad_files(
     (tmp_path / "in/bad.jpg").touch()
     words = ["in", "--out", "out", "--format", "npz", "-w", project / "workspace"]
     run = shapehd_cli("reconstruct", *words, cwd=tmp_path, status=1)
+    assert f"Using model {model.origin['id']}, the workspace's newest" in run.stderr
     assert run.stdout.split() == ["out/a.npz", "out/sub/a_rgb.npz"] and "bad.jpg" in run.stderr
     for name, given in zip(run.stdout.split(), (None, mask), strict=True):
         assert (
@@ -105,6 +106,10 @@ def test_a_depth_map_is_the_same_in_any_unit_kind_or_file(model, view, tmp_path)
         (lambda m, v: m.reconstruct(v.rgb, v.silhouette[:100]), "256 x 100"),
         (lambda m, v: m.reconstruct(v.rgb, 0 * v.rgb), "mask is empty"),
         (lambda m, v: m.reconstruct(v.rgb, box=(90, 90, 40, 40)), "left, top, right"),
+        (lambda m, v: m.reconstruct(np.dstack([v.rgb, 0 * v.rgb[..., 0]])), "transparent all over"),
+        (lambda m, v: m.reconstruct(v.rgb, v.silhouette, box=(0, 0, 9, 9)), "outside the box"),
+        (lambda m, v: m.complete(v.ray_depth, v.silhouette, box=(0, 0, 9, 9)), "outside the box"),
+        (lambda m, v: load_model(m.origin["id"], workspace="nowhere"), "no trained model"),
         (lambda m, v: m.complete(np.ones((2, 99_999))), "limit of 16384"),
         (lambda m, v: m.complete(0 * v.ray_depth), "no object"),
         (lambda m, v: m.complete(v.rgb), "one number a pixel"),
@@ -120,7 +125,7 @@ def test_bad_input_is_named(model, view, call, message):
 
 def test_a_photo_in_which_nothing_is_sure_is_refused_unless_a_box_says_where(model, view):
     sky = np.linspace(90, 200, 300 * 3).reshape(300, 1, 3).repeat(400, axis=1).astype(np.uint8)
-    wary = dataclasses.replace(model, least_certainty=0.03)
+    wary = dataclasses.replace(model, min_confidence=0.03)
     with pytest.raises(ShapeHDError, match="no object"):
         wary.reconstruct(sky)
     assert wary.reconstruct(sky, box=(50, 50, 250, 250)).occupancy.any()
@@ -147,7 +152,12 @@ def test_every_format_holds_the_same_shape(model, view, tmp_path):
 
 def test_a_workspace_its_weights_and_its_registry_hold_one_model(project, model, view):
     workspace = project / "workspace"
-    for source in (weights_folder(workspace), "models:/shapehd@champion", "models:/shapehd/1"):
+    for source in (
+        weights_folder(workspace),
+        model.origin["id"],
+        "models:/shapehd@champion",
+        "models:/shapehd/1",
+    ):
         other = load_model(source, workspace=workspace)
         assert same(other.reconstruct(view.rgb), model.reconstruct(view.rgb))
         assert other.level == model.level

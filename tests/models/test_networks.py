@@ -1,5 +1,3 @@
-from copy import deepcopy
-
 import learning
 import plain
 import pytest
@@ -11,14 +9,18 @@ from shapehd import ShapeHDError
 from shapehd.config import PRESETS, STAGES, make_config
 from shapehd.models import device
 from shapehd.models.networks.backbones import ResNet, load_imagenet, resnet18s
-from shapehd.models.networks.critic import Critic
-from shapehd.models.networks.layers import from_cells, frozen, to_cells
-from shapehd.models.networks.shape import GridDecoder, ShapeNet, SketchNet
+from shapehd.models.networks.critic import Critic, WassersteinPrior, gradient_penalty
+from shapehd.models.networks.factory import make_shape_net
+from shapehd.models.networks.interfaces import Prior, ShapeContext
+from shapehd.models.networks.layers import conv_from_grid, conv_to_grid, fused_for_inference
+from shapehd.models.networks.shape import ShapeNet, VoxelDecoder
+from shapehd.models.networks.sketch import SketchNet
+from shapehd.models.networks.subgrid import Subgrid
 from shapehd.models.training import losses
-from shapehd.models.training.batches import Batch
-from shapehd.models.training.losses import gradient_penalty, naturalness_weight, voxel_loss
+from shapehd.models.training.losses import naturalness_weight, voxel_loss
 from shapehd.models.training.optimizers import orthogonalise
-from shapehd.models.training.stages import Sketch
+from shapehd.models.training.trainer import Trainer
+from shapehd.workspace import Workspace
 
 NARROW = {
     "imagenet": "",
@@ -48,7 +50,7 @@ def test_every_preset_goes_from_an_image_to_128_cubed_to_a_score(preset):
     config = make_config({"preset": preset}).network
     size, stride = config.image_size, config.stride
     sketch = SketchNet(config).eval().sketch(torch.rand(1, 3, size, size))
-    logits, _ = ShapeNet(config).eval()(sketch)
+    logits = make_shape_net(config).eval().predict(sketch, ShapeContext()).logits
     assert (sketch.shape, logits.shape) == ((1, 5, size, size), (1, 128, 128, 128))
     assert Critic(config)(logits[:, ::stride, ::stride, ::stride]).shape == (1,)
 
@@ -59,22 +61,25 @@ def test_the_paper_preset_has_the_published_sizes():
 
     config = make_config({"preset": "paper"}).network
     assert weights(ResNet(3, config)) == 11_689_512 - 513_000  # ResNet-18 less its classifier
-    assert weights(GridDecoder(config)) == pytest.approx(17.7e6, abs=0.05e6)
+    assert weights(VoxelDecoder(config)) == pytest.approx(17.7e6, abs=0.05e6)
 
 
 def test_the_layers_to_and_from_cells_are_plain_convolutions():
-    features, cells = torch.randn(2, 3, 5, 5, 5, requires_grad=True), torch.randn(2, 10, 10, 10)
+    features, cells = (
+        torch.randn(2, 3, 5, 5, 5, requires_grad=True),
+        torch.randn(2, 10, 10, 10, requires_grad=True),
+    )
     kernel, bias = torch.randn(3, 1, 4, 4, 4, requires_grad=True), torch.randn(3)
     for ours, theirs, inputs in (
         (
-            to_cells(features, kernel),
+            conv_to_grid(features, kernel),
             functional.conv_transpose3d(features, kernel, None, 2, 1)[:, 0],
             (features, kernel),
         ),
         (
-            from_cells(cells, kernel, bias),
+            conv_from_grid(cells, kernel, bias),
             functional.conv3d(cells[:, None], kernel, bias, 2, 1),
-            kernel,
+            (cells, kernel),
         ),
     ):
         torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
@@ -96,7 +101,8 @@ def test_a_step_has_the_loss_and_gradients_of_plain_torch(name, monkeypatch):
     loss = stage.step(batch)["loss"]
     torch.manual_seed(1)
     assert loss.item() == pytest.approx(plain_step(*batch[:3]).item(), rel=1e-4)
-    for title, (ours, _) in stage.learners.items():
+    for title, learner in stage.learners.items():
+        ours = learner.network
         for network in (ours, twins[title]):
             for weights in network.parameters():
                 weights.data = weights.grad
@@ -107,17 +113,18 @@ def test_a_step_has_the_loss_and_gradients_of_plain_torch(name, monkeypatch):
 
 
 @pytest.mark.parametrize(("bfloat16", "tolerance"), [(False, 1e-4), (True, 0.03)])
-def test_frozen_networks_predict_what_plain_ones_do(monkeypatch, bfloat16, tolerance):
+def test_fused_networks_predict_what_plain_ones_do(monkeypatch, bfloat16, tolerance):
     config = make_config(NARROW).network
     ours = {"sketch_net": SketchNet(config), "shape_net": ShapeNet(config)}
     for _ in range(30):  # This gives the norms statistics of their own to fold.
         with torch.no_grad():
-            ours["shape_net"](ours["sketch_net"].sketch(torch.randn(2, 3, 64, 64)))
+            ours["shape_net"](ours["sketch_net"].sketch(torch.randn(2, 3, 64, 64)), ShapeContext())
     image = torch.randn(1, 3, 64, 64)
     expected = plain.occupancy(*(plain.twin(*pair, config).eval() for pair in ours.items()), image)
     monkeypatch.setattr(device, "has_bfloat16", lambda _: bfloat16)
-    sketch_net, shape_net = map(frozen, ours.values())
-    found = shape_net(sketch_net.sketch(image.to(device.best_device())))[0].sigmoid().cpu()
+    on = device.select_device()
+    sketch_net, shape_net = (fused_for_inference(network, on) for network in ours.values())
+    found = shape_net(sketch_net.sketch(image.to(on)), ShapeContext()).logits.sigmoid().cpu()
     assert (found - expected).norm() < tolerance * (expected - expected.mean()).norm()
 
 
@@ -129,8 +136,10 @@ def test_marrnets_decoder_has_5x5_convolutions_and_then_1x1():
     assert network(torch.rand(1, 3, 64, 64)).shape == (1, 5, 64, 64)
 
 
-def test_imagenet_weights_see_what_they_saw_in_imagenets_own_normalisation(tmp_path):
-    config, tensors = make_config({}).network, {}
+@pytest.fixture
+def imagenet(tmp_path):
+    """A folder with a ResNet-18 under torchvision's names, and that network."""
+    tensors = {}
     original = plain.resnet(3, 64).eval()
     for key, value in original.state_dict().items():
         first, *middle, last = key.split(".")
@@ -140,7 +149,11 @@ def test_imagenet_weights_see_what_they_saw_in_imagenets_own_normalisation(tmp_p
         block = f"layer{int(first) // 2 - 1}.{int(first) % 2}.{name}"
         tensors[f"{block if middle else ('conv1', 'bn1')[int(first)]}.{last}"] = value
     save_file(tensors, tmp_path / "model.safetensors")
+    return tmp_path, original
 
+
+def test_imagenet_weights_see_what_they_saw_in_imagenets_own_normalisation(imagenet, tmp_path):
+    config, (_, original) = make_config({}).network, imagenet
     load_imagenet(encoder := ResNet(3, config).eval(), str(tmp_path))
     photo = torch.rand(1, 3, 64, 64)
     mean, spread = torch.tensor([(0.485, 0.456, 0.406), (0.229, 0.224, 0.225)])[..., None, None]
@@ -153,32 +166,50 @@ def test_imagenet_weights_see_what_they_saw_in_imagenets_own_normalisation(tmp_p
         load_imagenet(encoder, __file__)
 
 
-def test_a_backbone_takes_imagenets_weights_and_never_changes():
-    config = make_config({"preset": "cpu"})
-    network = SketchNet(config.network).train()
-    (backbone,) = resnet18s(network)
+def test_a_backbone_takes_imagenets_weights_and_never_changes(imagenet, data, tmp_path):
+    small = {"sketch": {"steps": 2, "batch": 2}, "network": {"image_size": 64}}
+    config = make_config({"preset": "cpu", "imagenet": str(imagenet[0]), **small})
+    (trainer := Trainer(Workspace(tmp_path / "w"), config, data)).train("sketch")
+    (backbone,) = resnet18s(network := trainer.network("sketch").cpu())
     assert backbone is network.encoder.backbone.resnet and not resnet18s(ShapeNet(config.network))
-    before = deepcopy(network.state_dict())
-    batch = Batch(torch.rand(2, 3, 64, 64), torch.rand(2, 5, 64, 64), torch.empty(0), (0, 0, 0))
-    Sketch(network, config.sketch).step(batch)
-    for name, tensor in network.state_dict().items():
-        assert torch.equal(tensor, before[name]) == (".resnet." in name), name
+    load_imagenet(expected := ResNet(3, make_config({}).network), config.imagenet)
+    torch.testing.assert_close(backbone.state_dict(), expected.state_dict(), rtol=0, atol=0)
+    assert torch.equal(backbone.layers[3][1].conv2[0].weight, imagenet[1][-1].body[3].weight)
+    assert network.encoder.backbone.adapters[0][1].num_batches_tracked == 2
     assert not make_config({"preset": "cpu", "imagenet": ""}).network.backbone
 
 
+def test_the_critic_passes_its_gradient_and_its_second_derivative_to_autograd():
+    prior = WassersteinPrior(DEMO)
+    twin, cells = plain.twin("critic", prior.critic, DEMO), torch.rand(2, 32, 32, 32)
+
+    def gradients(critic):
+        occupancy = cells.clone().requires_grad_()
+        (gradient,) = torch.autograd.grad(-critic(occupancy).mean(), occupancy, create_graph=True)
+        return gradient, torch.autograd.grad(gradient.square().sum(), next(critic.parameters()))[0]
+
+    (ours, second), expected = gradients(prior.critic), gradients(twin)
+    for found, true in zip((ours, second), expected, strict=True):
+        assert (found - true).norm() < 1e-4 * true.norm()
+    for _, gradient in (prior.naturalness_loss(cells), Prior.naturalness_loss(prior, cells)):
+        assert (gradient - ours).norm() < 1e-4 * ours.norm()
+
+
 def test_training_sees_the_very_logits_that_inference_gives():
-    decoder, code = GridDecoder(DEMO), torch.randn(2, DEMO.code_size)
-    torch.testing.assert_close(decoder(code, (1, 3, 0)), decoder(code)[:, 1::4, 3::4, 0::4])
+    decoder, code = VoxelDecoder(DEMO), torch.randn(2, DEMO.code_size)
+    torch.testing.assert_close(
+        decoder(code, Subgrid((1, 3, 0), 4)), decoder(code)[:, 1::4, 3::4, 0::4]
+    )
 
 
-def test_a_linear_critics_penalty_is_the_square_of_its_slope_less_one():
-    slope = torch.zeros(4, 4, 4)
-    slope[0, 0, 0], slope[1, 2, 3] = 3, 4
-    slope.requires_grad_()
-    penalty = gradient_penalty(slope.expand(5, -1, -1, -1))
+def test_a_linear_critics_penalty_is_the_square_of_its_gradients_norm_minus_one():
+    gradient = torch.zeros(4, 4, 4)
+    gradient[0, 0, 0], gradient[1, 2, 3] = 3, 4
+    gradient.requires_grad_()
+    penalty = gradient_penalty(gradient.expand(5, -1, -1, -1))
     assert penalty.item() == pytest.approx((5 - 1) ** 2)
     penalty.backward()
-    assert slope.grad[1, 2, 3].item() == pytest.approx(2 * (5 - 1) * 4 / 5)
+    assert gradient.grad[1, 2, 3].item() == pytest.approx(2 * (5 - 1) * 4 / 5)
 
 
 def test_alpha_sets_the_size_of_the_critics_gradient():

@@ -41,12 +41,12 @@ def test_normals_do_not_bend_at_a_step_in_depth():
     assert sketch_of(z_depth)[1:3] == pytest.approx(0)
 
 
-def test_relief_is_in_crop_widths():
+def test_normalised_depth_is_in_crop_widths():
     # At the mean depth of 2, the crop of 60 pixels is 0.4 wide, and a quarter of that is 1.
     z_depth = np.full((60, 60), 1.9)
     z_depth[:, 30:] = 2.1
-    relief = depth_input(z_depth, "z", 300, Crop(0, 0, 60), 60)[0]
-    assert relief[5, [5, 55]].tolist() == pytest.approx([-1, 1], abs=1e-4)
+    normalised = depth_input(z_depth, "z", 300, Crop(0, 0, 60), 60)[0]
+    assert normalised[5, [5, 55]].tolist() == pytest.approx([-1, 1], abs=1e-4)
 
 
 def test_a_sketch_depends_on_neither_the_unit_nor_the_kind_of_depth():

@@ -5,10 +5,11 @@ import pytest
 import torch
 
 from shapehd.geometry.cameras import FOCAL_PX
+from shapehd.models.lifting.similarity import PointMap, Similarity, true_nocs
 from shapehd.models.preprocess import Crop, depth_input
-from shapehd.models.refinement.loop import Reprojection, polished
+from shapehd.models.refinement.loop import ReprojectionLoss, refine_pose
 from shapehd.models.refinement.losses import depth_loss, normal_loss
-from shapehd.models.refinement.pose_search import Pose, find_pose
+from shapehd.models.refinement.pose_search import Pose, search_pose
 
 
 def test_the_depth_loss_has_the_slides_gradients():
@@ -79,15 +80,28 @@ def seen(data, shape_id, number):
 @pytest.mark.parametrize("number", range(4))
 def test_a_true_shape_gives_its_pose_and_fits_its_sketch_best(data, number):
     (sketch, true), grid = seen(data, "jig/0.OBJ", number), data.occupancy("jig/0.OBJ")
-    found = find_pose(grid, sketch)
+    found = search_pose(grid, sketch)
     turn = (found.azimuth - true.azimuth + 180) % 360 - 180
     assert abs(turn) < 4 and found.elevation == pytest.approx(true.elevation, abs=4)
     assert found[2:] == pytest.approx(true[2:], abs=0.02)
 
-    loss, grid = Reprojection(sketch, true), torch.from_numpy(grid).float()
+    loss, grid = ReprojectionLoss(sketch, true), torch.from_numpy(grid).float()
     grown = torch.nn.functional.max_pool3d(grid[None], 5, 1, 2)[0]
     moved = [grid.roll(shift, axis) for shift in (-3, 3) for axis in range(3)]
     assert loss(grid) < min(map(loss, [*moved, grid.flip(0), grown, 0 * grid]))
+
+
+def test_a_lifted_networks_similarity_is_the_pose_that_refinement_needs(data):
+    (sketch, true), view = seen(data, "jig/0.OBJ", 1), data.view("jig/0.OBJ", 1)
+    nocs = (
+        torch.from_numpy(true_nocs(view, Crop.around(view.silhouette), 32)).float().view(1, -1, 7)
+    )
+    points, world = PointMap.from_sketch(sketch[None]), PointMap(*nocs.split(3, dim=2))
+    rotation = torch.from_numpy(view.world_to_camera[None, :3, :3]).float().mT
+    world = world._replace(weights=world.weights * (points.weights == 1))
+    found = Pose.from_similarity(Similarity.fit(rotation, points, world))
+    assert (found.azimuth % 360, found.elevation) == pytest.approx(true[:2], abs=0.01)
+    assert found[2:] == pytest.approx(true[2:], abs=0.01)
 
 
 def test_refining_fits_the_sketch_and_leaves_the_model_alone(model, data):
@@ -95,8 +109,8 @@ def test_refining_fits_the_sketch_and_leaves_the_model_alone(model, data):
     before = model.complete(view.ray_depth, kind="ray")
     after = model.complete(view.ray_depth, kind="ray", refine=True)
     sketch = torch.from_numpy(before.sketch)
-    pose = find_pose(before.occupancy >= before.surface_level, sketch)
-    loss = Reprojection(sketch, polished(pose, torch.from_numpy(before.occupancy), sketch))
+    pose = Pose.from_similarity(model._shape_net.encode(sketch[None]).pose)
+    loss = ReprojectionLoss(sketch, refine_pose(pose, torch.from_numpy(before.occupancy), sketch))
     assert loss(torch.from_numpy(after.occupancy)) < loss(torch.from_numpy(before.occupancy))
     for same in (model, dataclasses.replace(model)):
         assert (same.complete(view.ray_depth, kind="ray").occupancy == before.occupancy).all()

@@ -1,11 +1,12 @@
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from helpers import shapehd_cli, wait_until
+from helpers import config_of, shapehd_cli, wait_until
 from safetensors.torch import load_file
 
 import shapehd
@@ -13,13 +14,15 @@ from shapehd.config import STAGES
 from shapehd.errors import ShapeHDError
 from shapehd.geometry.cameras import unproject, world_to_viewer
 from shapehd.geometry.frames import to_cells
-from shapehd.models import device, train
+from shapehd.models import device
 from shapehd.models.preprocess import Crop
-from shapehd.models.train import Training
-from shapehd.models.training import augment, batches, loop
-from shapehd.models.training.history import stage_curves
+from shapehd.models.storage.history import stage_curves
+from shapehd.models.training import augment, batches, loader, loop, validation
+from shapehd.models.training.trainer import Trainer
+from shapehd.voxelize.turn import turned
 from shapehd.workspace import Workspace
 
+CPU = torch.device("cpu")
 SHORT = {stage: {"steps": 6} for stage in STAGES}
 
 
@@ -28,8 +31,8 @@ def training(project, data, tmp_path):
     """Return a function that sets up the project's training, with changes, in a new folder."""
 
     def make(changes=None, folder="a"):
-        config = Workspace(project / "workspace").config(changes)
-        return Training(Workspace(tmp_path / folder), config, data)
+        config = config_of(project / "workspace", changes)
+        return Trainer(Workspace(tmp_path / folder), config, data)
 
     return make
 
@@ -44,8 +47,8 @@ def run(training, stages=STAGES):
 
 
 def first_batch(data, config):
-    loader = batches.Batches(data, config, "shape")
-    return loader.unpack(loader[0], torch.device("cpu"))
+    steps = batches.Batches(data, config, "shape", CPU)
+    return steps.unpack(steps[0])
 
 
 def weights(training, stage):
@@ -79,7 +82,11 @@ def test_a_change_retrains_just_the_stages_that_build_on_it(training):
     assert changed({"sketch": {"steps": 7}}) == ["sketch", "shape", "finetune"]
     assert changed({"network": {"critic_widths": [4, 4, 4]}}) == ["prior", "finetune"]
     assert changed({"network": {"image_size": 96}}) == ["sketch", "shape", "finetune"]
-    assert changed({"network": {"frame": "viewer"}}) == ["shape", "prior", "finetune"]
+    assert changed({"network": {"frame": "viewer", "lift": False}}) == [
+        "shape",
+        "prior",
+        "finetune",
+    ]
     assert changed({"seed": 1}) == list(STAGES)
     assert changed({"workers": 1, "evaluate": {"views": 1}}) == []
 
@@ -98,7 +105,7 @@ def test_a_changed_shape_retrains_just_the_stages_that_read_it(
 ):
     before, data = training(), shapehd.open_dataset(project / "workspace")
     data.places.loc[data.examples(split).shape_id[0], f"{part}_checksum"] = "other"
-    after = Training(before.workspace, before.config, data)
+    after = Trainer(before.workspace, before.config, data)
     assert [s for s in STAGES if after.folder(s) != before.folder(s)] == stages.split()
 
 
@@ -111,7 +118,7 @@ def test_a_damaged_shard_is_named_in_one_line(bare):
     for shard in bare.dataset.glob("grids/*"):
         shard.write_bytes(b"")
     with pytest.raises(ShapeHDError, match=r"^\S+ is missing or damaged.*again$"):
-        Training(bare, bare.config(), shapehd.open_dataset(bare.root)).train("prior")
+        Trainer(bare, config_of(bare.root), shapehd.open_dataset(bare.root)).train("prior")
 
 
 def test_a_loss_that_is_not_finite_stops_the_run(training):
@@ -141,7 +148,7 @@ def test_fine_tuning_keeps_the_weights_that_are_best_on_validation(
         seen.append(model.shape_net.code.weight.detach().cpu().clone())
         return scores[len(seen) - 1]
 
-    monkeypatch.setattr(train, "mean_chamfer", score)
+    monkeypatch.setattr(validation, "mean_chamfer", score)
     run(tuned := training({"finetune": {"steps": 51, "batch": 2}}), ["finetune"])
     result = shapehd.load_model(tuned.workspace.root).shape_net.code.weight
     assert [torch.equal(result, weight) for weight in seen] == [at == kept for at in range(3)]
@@ -167,23 +174,51 @@ def test_the_critic_learns_to_tell_shapes_apart_and_fine_tuning_pleases_it(
         naturalness[share] = curves["finetune"][-1]["naturalness"]
     assert naturalness[5] < naturalness[0]
 
-    critic = tuned.network("prior", "critic").cpu()
+    critic = tuned.network("prior").cpu()
     real = torch.from_numpy(tuned.data.occupancy("jig/0.OBJ")[None, ::4, ::4, ::4]).float()
     assert critic(real) > critic(torch.full_like(real, real.mean()))
 
 
 def test_all_stages_train_in_bfloat16_with_channels_last(training, monkeypatch):
+    is_native = device.has_bfloat16(device.select_device().type)
     monkeypatch.setattr(device, "has_bfloat16", lambda _: True)
-    seen = set()
+    dtypes, layouts = set(), set()
 
     def note(module, _, output):
         if isinstance(module, torch.nn.ConvTranspose3d) and module.training:
-            seen.add((output.dtype, output.is_contiguous(memory_format=torch.channels_last_3d)))
+            dtypes.add(output.dtype)
+            # Torch's emulation of bf16, which we never choose, gives another layout.
+            for tensor in (module.weight, output) if is_native else (module.weight,):
+                layouts.add(tensor.is_contiguous(memory_format=torch.channels_last_3d))
 
     with torch.nn.modules.module.register_module_forward_hook(note):
         curves = run(training(SHORT))
-    assert seen == {(torch.bfloat16, True)}
+    assert (dtypes, layouts) == ({torch.bfloat16}, {True})
     assert curves["sketch"][-1]["loss"] < curves["sketch"][0]["loss"]
+
+
+def test_the_papers_shape_network_learns_its_training_shapes_through_all_stages(
+    training, project, data, tmp_path
+):
+    shutil.copytree(project / "workspace/checkpoints", tmp_path / "a/checkpoints")
+    threads = torch.get_num_threads()
+    assert list(run(training({"network": {"lift": False}}))) == ["shape", "finetune"]
+    assert torch.get_num_threads() == threads and not torch.backends.cudnn.benchmark
+    model, shape_id = shapehd.load_model(tmp_path / "a"), data.shape_ids("train")[0]
+    assert type(model.shape_net).__name__ == "ShapeNet"
+    for source in model.inputs:
+        shape, truth = model.predict(data.view(shape_id, 0), source), data.occupancy(shape_id)
+        solid = shape.occupancy > shape.surface_level
+        assert (solid & truth).sum() / (solid | truth).sum() > 0.4
+
+
+def test_batches_reach_the_trainer_without_shared_memory(training, data):
+    def shared_files():
+        return Path("/proc/self/maps").read_text().count("/dev/shm/torch")
+
+    before, steps = shared_files(), batches.Batches(data, training(SHORT).config, "shape", CPU)
+    loaded = [batch for batch, _ in loader.load(steps, 0)]
+    assert shared_files() == before and (loaded[5].sketch == steps[5].sketch).all()
 
 
 def test_training_sees_only_training_shapes_and_prepares_them_as_inference_does(
@@ -192,7 +227,7 @@ def test_training_sees_only_training_shapes_and_prepares_them_as_inference_does(
     monkeypatch.setattr(batches, "jittered_crop", lambda silhouette, *_: Crop.around(silhouette))
     config = training({"shape": {"batch": 24, "augment": 0, "predicted_share": 0}}).config
     batch = first_batch(data, config)
-    x, y, z = batch.phase
+    x, y, z = batch.subgrid.offset
 
     matches = []
     for example in data.examples("train").itertuples():
@@ -213,10 +248,12 @@ def test_training_sees_only_training_shapes_and_prepares_them_as_inference_does(
 def test_a_viewer_frame_grid_lies_behind_its_sketch(training, data, monkeypatch):
     monkeypatch.setattr(batches, "jittered_crop", lambda *_: Crop(0, 0, 256))
     shape = {"batch": 12, "augment": 0, "predicted_share": 0}
-    batch = first_batch(data, training({"network": {"frame": "viewer"}, "shape": shape}).config)
+    batch = first_batch(
+        data, training({"network": {"frame": "viewer", "lift": False}, "shape": shape}).config
+    )
     for sketch, grid in zip(batch.sketch, batch.occupancy, strict=True):
         # From azimuth 0, +X is to the left and +Y is up. At the origin a cell is 1.486 pixels.
-        x, y = (4 * grid.any(dim=2).nonzero() + torch.tensor(batch.phase[:2]) - 63.5).T
+        x, y = (4 * grid.any(dim=2).nonzero() + torch.tensor(batch.subgrid.offset[:2]) - 63.5).T
         rows, columns = ((128 - 1.486 * torch.stack([y, x])) / 4).long()
         near = torch.nn.functional.max_pool2d(sketch[None, 4], 5, 1, 2)[0] > 0
         assert near[rows, columns].float().mean() > 0.97
@@ -227,7 +264,7 @@ def test_the_viewers_frame_turns_depth_points_with_the_grid(data):
     rotation = world_to_viewer(view.world_to_camera)
     points = unproject(view.ray_depth, view.intrinsics, view.world_to_camera) @ rotation.T
     cells = to_cells(points).astype(int) + np.array([0, 0, 1])
-    assert batches.turned(grid, rotation)[tuple(cells.T)].mean() > 0.95
+    assert turned(grid, rotation)[tuple(cells.T)].mean() > 0.95
 
 
 @pytest.mark.parametrize(
@@ -236,7 +273,9 @@ def test_the_viewers_frame_turns_depth_points_with_the_grid(data):
     ids=["marrnet", "direct"],
 )
 def test_marrnets_networks_train_without_a_prior_and_reconstruct(training, data, network):
-    other = training({"network": network, "finetune": {"steps": 0}, "shape": {"steps": 40}})
+    other = training(
+        {"network": network | {"lift": False}, "finetune": {"steps": 0}, "shape": {"steps": 40}}
+    )
     curves = run(other, other.config.stages)
     assert list(curves) == ["sketch", "shape"]["direct" in network :]
     assert all(curve[-1]["loss"] < 0.8 * curve[0]["loss"] for curve in curves.values())
@@ -247,7 +286,7 @@ def test_marrnets_networks_train_without_a_prior_and_reconstruct(training, data,
             model.complete(view.ray_depth)
     else:
         seen, back = model.complete(view.ray_depth, kind="ray"), model.predict(view, "depth")
-        again = batches.turned(back.occupancy, world_to_viewer(view.world_to_camera))
+        again = turned(back.occupancy, world_to_viewer(view.world_to_camera))
         middle = np.s_[40:88, 40:88, 40:88]
         assert np.abs(again - seen.occupancy)[middle].mean() < 0.02
     with pytest.raises(ShapeHDError, match="no prior stage"):
@@ -259,17 +298,19 @@ def test_clutter_recolours_objects_and_replaces_backgrounds_but_moves_no_outline
     sketch = torch.zeros(200, 5, 8, 8)
     sketch[:, 4, 2:6, 2:6] = 1
     image, on_object = sketch[:, 4:].repeat(1, 3, 1, 1) - 1, sketch[0, 4] > 0
-    changed = (augment.cluttered(image, sketch, 1) != image).any(dim=1)
+    changed = (augment.add_clutter(image, sketch, 1) != image).any(dim=1)
     assert 0.15 < changed[:, on_object].any(dim=1).float().mean() < 0.4
     crowded = changed[:, ~on_object].any(dim=1)
     assert 0.1 < crowded.float().mean() < 0.3
     assert (changed[crowded] & ~on_object == on_object.roll(4, 1)).all()
-    assert augment.cluttered(image, sketch, 0) is image
+    assert augment.add_clutter(image, sketch, 0) is image
 
 
 def test_a_scan_is_noisy_and_holed_and_nowhere_else(data):
     view, random = data.view("jig/0.OBJ", 0), np.random.default_rng(0)
-    scans = np.array([augment.scanned(view.ray_depth, view.normal, 1, random) for _ in range(20)])
+    scans = np.array(
+        [augment.scanner_noise(view.ray_depth, view.normal, 1, random) for _ in range(20)]
+    )
     errors = np.abs(scans - view.ray_depth)[scans > 0]
     assert 0.0005 < errors.mean() < errors.max() < 0.02 and not scans[:, ~view.silhouette].any()
     assert 0.01 < (scans[:, view.silhouette] == 0).mean() < 0.2
@@ -287,23 +328,26 @@ TWO_PROCESSES = """
 import os, torch
 from safetensors.torch import save_file
 from shapehd.models import train
+from shapehd.models.training import trainer
 
-def fit(stage, batches, *others, fit=train.fit):
+def fit(stage, batches, *others, fit=trainer.fit):
     fit(stage, batches, *others)
-    networks = torch.nn.ModuleDict({name: net for name, (net, _) in stage.learners.items()})
+    networks = torch.nn.ModuleDict({n: one.network for n, one in stage.learners.items()})
     tensors = {name: weights.contiguous() for name, weights in networks.named_parameters()}
-    save_file(tensors | {"seen": batches[0].image}, f"{batches.stage}-{os.environ['RANK']}")
+    seen = torch.from_numpy(batches[0].image)
+    save_file(tensors | {"seen": seen}, f"{batches.stage}-{os.environ['RANK']}")
 
-train.fit = fit
+trainer.fit = fit
 train.main()
 """
 
 
 def test_two_processes_share_each_batch_and_keep_one_model(bare, data):
-    config = bare.keep(SHORT)
-    (script := bare.root.parent / "team.py").write_text(TWO_PROCESSES)
+    config = config_of(bare.root, SHORT)
+    (script := bare.root.parent / "ranks.py").write_text(TWO_PROCESSES)
     words = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
     words += ["--rdzv-endpoint", "127.0.0.1:0", "--nproc-per-node", 2, script]
+    words += [f"--set={stage}.steps=6" for stage in STAGES]
     env = {
         "CUDA_VISIBLE_DEVICES": "",
         "GLOO_SOCKET_IFNAME": "lo" + "0" * (sys.platform == "darwin"),
@@ -314,17 +358,18 @@ def test_two_processes_share_each_batch_and_keep_one_model(bare, data):
         seen = torch.cat([first.pop("seen"), second.pop("seen")])
         torch.testing.assert_close(first, second, rtol=0, atol=0)
         if stage == "sketch":
-            assert torch.equal(seen, batches.Batches(data, config, stage)[0].image)
+            assert (seen.numpy() == batches.Batches(data, config, stage, CPU)[0].image).all()
     assert shapehd.load_model(bare.root).origin["dataset"] == data.id
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="cuDNN does not repeat itself exactly")
 def test_a_killed_process_resumes_to_the_same_weights(bare, training):
     settings = {"sketch": {"steps": 60}}
-    killed = Training(bare, bare.keep(settings), shapehd.open_dataset(bare.root))
+    killed = Trainer(bare, config_of(bare.root, settings), shapehd.open_dataset(bare.root))
     script = "from shapehd.models import train; from shapehd.models.training import loop\n"
     script += "loop.CHECKPOINT_SECONDS = 0; train.main()"
-    with subprocess.Popen([sys.executable, "-c", script, "sketch"], cwd=bare.root.parent) as child:
+    words = [sys.executable, "-c", script, "sketch", "--set", "sketch.steps=60"]
+    with subprocess.Popen(words, cwd=bare.root.parent) as child:
         wait_until((killed.folder("sketch") / loop.PROGRESS).exists)
         child.kill()
     assert 0 < len(run(killed, ["sketch"])["sketch"]) < 60
@@ -341,6 +386,15 @@ def test_a_killed_process_resumes_to_the_same_weights(bare, training):
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_training_uses_the_gpu(training):
-    torch.cuda.reset_peak_memory_stats()
-    run(training(SHORT))
-    assert torch.cuda.max_memory_allocated() > 0
+    devices = set()
+
+    def note(module, inputs):
+        if module.training and isinstance(module, torch.nn.modules.conv._ConvNd):
+            devices.update({module.weight.device.type, inputs[0].device.type})
+
+    with torch.nn.modules.module.register_module_forward_pre_hook(note):
+        run(training(SHORT))
+        assert devices == {"cuda"}
+        devices.clear()
+        run(training(SHORT | {"device": "cpu"}, "b"))
+        assert devices == {"cpu"}

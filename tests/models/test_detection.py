@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from shapehd.models.inference.detection import look
+from shapehd.models.inference.detection import detect
 
 
 class SeesDarkness:
@@ -24,16 +24,16 @@ def photo(grey):
     return rgb
 
 
-def test_a_clear_object_is_framed_without_the_speck_in_two_looks():
-    _, sketch, certainty = look(network := SeesDarkness(), photo(0), None, 64, usual=0.6)
-    assert network.calls == 2 and certainty > 0.8
+def test_a_clear_object_is_framed_without_the_speck_in_two_passes():
+    _, sketch, confidence = detect(network := SeesDarkness(), photo(0), None, 64, 0.6, "cpu")
+    assert network.calls == 2 and confidence > 0.8
     # The crop is 1.15 times its height, and it is half as wide as high.
     assert sketch[4].mean().item() == pytest.approx(0.5 / 1.15**2, rel=0.12)
 
 
-def test_a_faint_object_gets_more_looks_and_a_firm_outline():
-    _, sketch, certainty = look(network := SeesDarkness(), photo(140), None, 64, usual=0.6)
-    assert network.calls == 10 and certainty == 0
+def test_a_faint_object_gets_test_time_augmentation_and_a_sharp_silhouette():
+    _, sketch, confidence = detect(network := SeesDarkness(), photo(140), None, 64, 0.6, "cpu")
+    assert network.calls == 10 and confidence == 0
     assert sketch[:, 32, 36].tolist() == pytest.approx([0.5, 1, 0, 0, 1], abs=1e-5)
     assert sketch[:, 32, 28].tolist() == pytest.approx([0.5, -1, 0, 0, 1], abs=1e-5)
     assert not sketch[:, :, :10].any()
@@ -42,7 +42,7 @@ def test_a_faint_object_gets_more_looks_and_a_firm_outline():
 def test_a_region_sets_the_crop():
     region = np.zeros((256, 256), bool)
     region[196:212, 16:32] = True
-    _, sketch, _ = look(network := SeesDarkness(), photo(0), region, 64, usual=0)
+    _, sketch, _ = detect(network := SeesDarkness(), photo(0), region, 64, 0, "cpu")
     assert network.calls == 1 and sketch[4].mean().item() == pytest.approx((8 / 18) ** 2, rel=0.05)
 
 
@@ -50,5 +50,5 @@ def test_a_region_sets_the_crop():
 def test_only_a_box_leaves_the_outline_in_doubt(is_box, calls):
     region = np.zeros((256, 256), bool)
     region[40:140, 150:200], region[50, 160] = True, is_box
-    look(network := SeesDarkness(), photo(140), region, 64, usual=0.6)
+    detect(network := SeesDarkness(), photo(140), region, 64, 0.6, "cpu")
     assert network.calls == calls

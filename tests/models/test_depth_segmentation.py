@@ -5,7 +5,7 @@ from PIL import Image
 from scipy import ndimage
 
 from shapehd import ShapeHDError
-from shapehd.models.inference.depth_segmentation import object_in
+from shapehd.models.inference.depth_segmentation import segment_object
 from shapehd.models.inference.inputs import read_box, read_depth
 
 
@@ -24,7 +24,7 @@ def room():
 @pytest.mark.parametrize("focal_px", [300, 200, 450])
 def test_a_box_picks_the_object_off_its_floor_even_with_a_wrong_focal_length(focal_px):
     scene, ball = room()
-    found = object_in(scene, None, read_box((105, 110, 215, 220), scene), focal_px) > 0
+    found = segment_object(scene, None, read_box((105, 110, 215, 220), scene), focal_px) > 0
     assert (found & ball).sum() / (found | ball).sum() > 0.9
 
 
@@ -32,14 +32,14 @@ def test_holes_and_a_loose_edge_inside_a_mask_take_the_objects_depth():
     scene, ball = room()
     holed, mask = scene.copy(), ndimage.binary_dilation(ball)
     holed[160:166, 150:158] = 0
-    found = object_in(holed, mask, None, 300)
+    found = segment_object(holed, mask, None, 300)
     assert ((found > 0) == mask).all() and np.abs(found - scene)[ball].max() < 30
     assert np.quantile(found[mask & ~ball], 0.8) < 2300
 
 
 def test_a_whole_scene_is_not_taken_for_an_object():
     with pytest.raises(ShapeHDError, match="mask or a box"):
-        object_in(room()[0], None, None, 300)
+        segment_object(room()[0], None, None, 300)
 
 
 @pytest.mark.parametrize("background", [0, -1, np.nan, np.inf, 1e10])
