@@ -51,12 +51,9 @@ def time_rendering(
 
     for source in sources:
         mesh = load_mesh(Reader(Tree(root), source.path), source.up, source.front)
-        textures = resolve_textures(
-            mesh, random_for(config.render.seed, source.shape_id, "material")
-        )
-        specs = sample_specs(
-            source.shape_id, range(config.render.views), config.render, backgrounds
-        )
+        settings = config.render
+        textures = resolve_textures(mesh, random_for(settings.seed, source.shape_id, "material"))
+        specs = sample_specs(source.shape_id, range(settings.views), settings, backgrounds)
         shapes = stock_shapes(mesh, textures)
         scenes = [stock_scene(shapes, spec) for spec in specs]
         with dr.scoped_set_flag(dr.JitFlag.KernelHistory):
@@ -75,13 +72,9 @@ def time_rendering(
             box = bounds(covered)
             scene = stock_scene(shapes, spec, box)
             reference = np.array(mi.render(scene, integrator=path, spp=_REFERENCE_SAMPLES, seed=1))
-            pictures = (
-                Shard(stored).view(number).rgb[box],
-                _composite(images[number][box], spec, box),
-            )
-            errors.append(
-                (np.float32(pictures) - _composite(reference, spec, box))[:, covered[box]]
-            )
+            truth, theirs = (_composite(x, spec, box) for x in (reference, images[number][box]))
+            pictures = np.float32([Shard(stored).view(number).rgb[box], theirs])
+            errors.append((pictures - truth)[:, covered[box]])
         ours, theirs = np.sqrt(np.mean(np.concatenate(errors, axis=1) ** 2, axis=(1, 2))).tolist()
         yield {
             "baseline": "mitsuba",

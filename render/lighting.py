@@ -22,7 +22,7 @@ class EnvironmentMap:
     """An environment map holds piecewise-constant radiance, and tables to importance-sample it."""
 
     radiance: Float[np.ndarray, "h w 3"]
-    sample_table: Int[np.ndarray, "sample_table"]
+    sample_table: Int[np.ndarray, "table"]
     """Each flat texel index is repeated in proportion to the texel's power."""
     pdf: Float[np.ndarray, "h w"]
     """Sampling from the table gives this probability density per steradian."""
@@ -41,10 +41,8 @@ def environment_map(radiance: Float[np.ndarray, "h w 3"]) -> EnvironmentMap:
 
 def _unshadowed(radiance: Float[np.ndarray, "h w 3"]) -> Float[np.ndarray, "h+1 w+1 3"]:
     """Convolve a map with the clamped cosine, by a circular convolution for each pair of rows."""
-    polar_angles = np.linspace(0, np.pi, MAP_HEIGHT + 1)
-    normals = np.stack(
-        [np.zeros_like(polar_angles), np.cos(polar_angles), -np.sin(polar_angles)], axis=1
-    )
+    theta = np.linspace(0, np.pi, MAP_HEIGHT + 1)
+    normals = np.stack([np.zeros_like(theta), np.cos(theta), -np.sin(theta)], axis=1)
     cosines = np.einsum("nd,hwd->nhw", normals, map_directions(MAP_HEIGHT)).clip(min=0)
     kernels = np.fft.rfft(cosines * _solid_angles() / np.pi).conj()
     blurred = np.fft.irfft(

@@ -42,11 +42,8 @@ def trace(
             return lattice_point(path, paths, *shift)
 
         start, features = _trace_camera_rays(surface, sensor, emitter, path, paths)
-        terms = [
-            *features,
-            start.albedo,
-            *_trace_path(surface, emitter, start, sampler, config.bounces),
-        ]
+        lighting = _trace_path(surface, emitter, start, sampler, config.bounces)
+        terms = [*features, start.albedo, *lighting]
         return path + 1, [total + term for total, term in zip(sums, terms, strict=True)]
 
     zeros = [dr.zeros(mi.Color3f, len(pixels)) for _ in range(8)]

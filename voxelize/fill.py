@@ -45,13 +45,9 @@ def fill(surface: Bits) -> Bits:
 def _visible(empty: Bits) -> Bits:
     """Sweep the grid in all 26 directions to find the visible voxels. Its border must be empty."""
     width, height, _ = empty.shape
-    reached, reached_before, visible = empty.copy(), np.zeros_like(empty), empty.copy()
+    reached, earlier, visible = empty.copy(), np.zeros_like(empty), empty.copy()
     visible[1:-1, 1:-1] = 0
-    flat_reached, flat_before, flat_visible = (
-        reached.ravel(),
-        reached_before.ravel(),
-        visible.ravel(),
-    )
+    flat_reached, flat_earlier, flat_visible = reached.ravel(), earlier.ravel(), visible.ravel()
     for direction in range(27):
         dx, dy, dz = direction // 9 - 1, direction // 3 % 3 - 1, direction % 3 - 1
         for i in range(1, width - 1):
@@ -67,8 +63,8 @@ def _visible(empty: Bits) -> Bits:
                 here[y, 0], here[y, 1] = low & is_empty[y, 0], high & is_empty[y, 1]
         is_axis = _ALL if abs(dx) + abs(dy) + abs(dz) == 1 else ~_ALL
         for at in range(len(flat_reached)):
-            flat_visible[at] |= flat_reached[at] & (flat_before[at] | is_axis)
-            flat_before[at] |= flat_reached[at]
+            flat_visible[at] |= flat_reached[at] & (flat_earlier[at] | is_axis)
+            flat_earlier[at] |= flat_reached[at]
     return visible
 
 

@@ -65,8 +65,8 @@ def export(data: Dataset, out: Path, names: Sequence[str] = (), only: str | None
 
 
 def _write_view(view: View, folder: Path, number: int) -> dict[str, Any]:
-    rays = pixel_directions(*np.ogrid[:IMAGE_SIZE, :IMAGE_SIZE], view.intrinsics)
-    z_depth = view.ray_depth / ray_length(rays)
+    rows, columns = np.ogrid[:IMAGE_SIZE, :IMAGE_SIZE]
+    z_depth = view.ray_depth / ray_length(pixel_directions(rows, columns, view.intrinsics))
     normal = np.rint(127.5 * (view.normal + 1)) * view.silhouette[..., None]
     images = {
         "rgb": view.rgb,

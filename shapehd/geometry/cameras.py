@@ -135,7 +135,7 @@ def pixel_rays(
 ) -> Float[np.ndarray, "h w 3"]:
     """Return the unit direction through the centre of each pixel, in the camera frame."""
     rays = np.ones((3, height, width), np.float32)  # Whole planes normalise five times as fast.
-    rays[0], rays[1] = pixel_directions(*np.ogrid[:height, :width], intrinsics)
+    rays[0], rays[1] = pixel_directions(np.arange(height)[:, None], np.arange(width), intrinsics)
     return np.moveaxis(rays / np.linalg.norm(rays, axis=0), 0, -1)
 
 

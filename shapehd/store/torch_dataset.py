@@ -89,7 +89,7 @@ class TorchDataset(torch.utils.data.Dataset[dict[str, Any]]):
         key = self._seed, shape["shape_id"], view, int(self._reads[index])
         self._reads[index] += 1
 
-        item, arrays = {name: shape[name] for name in ("shape_id", "category")}, {}
+        item, arrays = {name: shape[name] for name in ("shape_id", "category")}, dict[str, Any]()
         if self._has_view:
             if self._per == "shape":
                 view = int(random_for(*key, "view").integers(shape["views"]))

@@ -65,7 +65,7 @@ def decode_geometry(blob: bytes, with_normal: bool) -> dict[str, np.ndarray]:
     numbers = np.frombuffer(raw, "<i2", offset=area // 8)
     ray_depth = np.zeros(area, np.float32)
     ray_depth[pixels] = np.cumsum(numbers[: len(pixels)]) / _DEPTH_STEPS
-    maps = {"ray_depth": ray_depth.reshape(IMAGE_SIZE, -1)}
+    maps: dict[str, np.ndarray] = {"ray_depth": ray_depth.reshape(IMAGE_SIZE, -1)}
     if with_normal:
         normals = numbers[len(pixels) :].reshape(-1, 3).astype(np.float32)
         normal = np.zeros((area, 3), np.float32)
