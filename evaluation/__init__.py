@@ -1,1 +1,1 @@
-"""Metrics, baselines and reports."""
+"""Metrics, benchmarks, baselines and reports."""

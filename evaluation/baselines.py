@@ -1,4 +1,4 @@
-"""What the training shapes give without a shape network. A score means little without these."""
+"""Baselines that need no shape network: the mean shape, retrieval and an oracle neighbour."""
 
 import threading
 from functools import cache, partial
@@ -30,19 +30,18 @@ MEAN_SHAPE, RETRIEVAL, ORACLE, TRUTH = BASELINES = (
 )
 
 _SIDE = 16
-"""Views are compared at this size..."""
-_DIRECTIONS = 128
-"""...along this many principal directions."""
+_COMPONENTS = 128
+"""Views are downsampled to `_SIDE` pixels, and compared along this many principal components."""
 _MOST_VIEWS = 1 << 18
 _CHUNK = 64
 _VERSION = 2
 """Raise this when the index is computed differently, so that cached ones are rebuilt."""
 
 
-class Library:
-    """The training shapes, indexed by their views and by their grids.
+class RetrievalIndex:
+    """Finds the training shape that is nearest to a view, or to a grid.
 
-    Views are indexed by what the shape network sees: sketches, or if it is `direct`, images.
+    A view is indexed by the shape network's input: its sketch, or for a `direct` model, its image.
     """
 
     def __init__(self, data: Dataset, direct: bool, folder: Path) -> None:
@@ -56,15 +55,15 @@ class Library:
         self._views = views.sort_values(["shape_id", "view"])[["shape_id", "view"]]
         content = data.content_id("train", views=True, grids=True)
         path = (
-            folder / f"baselines-{fingerprint(content, direct, _SIDE, _DIRECTIONS, _VERSION)}.npz"
+            folder / f"baselines-{fingerprint(content, direct, _SIDE, _COMPONENTS, _VERSION)}.npz"
         )
         if not path.exists():
             for old in folder.glob("baselines-*.npz"):
                 old.unlink()
             with replacing(path) as unfinished:
-                np.savez(unfinished, allow_pickle=False, **self._index())
-        self._directions, self._codes, self._grids = np.load(path, allow_pickle=False).values()
-        self._squares = np.square(self._codes).sum(axis=1)
+                np.savez(unfinished, allow_pickle=False, **self._build())
+        self._components, self._codes, self._grids = np.load(path, allow_pickle=False).values()
+        self._squared_norms = np.square(self._codes).sum(axis=1)
         self._lock, self._mean = threading.Lock(), cache(self._mean_of)
 
     def mean_shape(self, category: str) -> Float[np.ndarray, "128 128 128"]:
@@ -73,24 +72,24 @@ class Library:
             name = plain_name(category)
             return self._mean(name if (self._categories == name).any() else None)
 
-    def retrieve(self, seen: Shape) -> str:
-        """Return the shape of the training view that is nearest to what a prediction saw."""
+    def retrieve(self, prediction: Shape) -> str:
+        """Return the shape of the training view that is nearest to a prediction's input."""
         if self._direct:
-            assert seen.photo is not None
-            small = _small_image(seen.photo)
+            assert prediction.photo is not None
+            small = _small_image(prediction.photo)
         else:
-            sketch = torch.from_numpy(np.array([seen.sketch]))
+            sketch = torch.from_numpy(np.array([prediction.sketch]))
             small = functional.interpolate(sketch, _SIDE, mode="bilinear", antialias=True).numpy()
-        distances = self._squares - 2 * self._codes @ (self._directions @ small.ravel())
+        distances = self._squared_norms - 2 * self._codes @ (self._components @ small.ravel())
         return self._views.shape_id.iloc[distances.argmin()]
 
-    def best_neighbour(self, truth: Shaped[np.ndarray, "s s s"]) -> str:
+    def oracle_neighbour(self, truth: Shaped[np.ndarray, "s s s"]) -> str:
         """Return the training shape with the highest IoU at 32^3, which no retrieval can beat."""
         bits = _bits(truth)
-        both, either = (
+        intersection, union = (
             np.bitwise_count(g).sum(axis=1) for g in (self._grids & bits, self._grids | bits)
         )
-        return self._ids[(both / np.maximum(either, 1)).argmax()]
+        return self._ids[(intersection / np.maximum(union, 1)).argmax()]
 
     def _mean_of(self, category: str | None) -> Float[np.ndarray, "128 128 128"]:
         shape_ids = self._ids if category is None else self._ids[self._categories == category]
@@ -99,26 +98,26 @@ class Library:
             total += self.data.occupancy(shape_id)
         return total / len(shape_ids)
 
-    def _index(self) -> dict[str, np.ndarray]:
+    def _build(self) -> dict[str, np.ndarray]:
         sample = self._small_views(spread(self._views, 1024))
-        directions = np.linalg.svd(sample - sample.mean(axis=0), full_matrices=False)[2][
-            :_DIRECTIONS
+        components = np.linalg.svd(sample - sample.mean(axis=0), full_matrices=False)[2][
+            :_COMPONENTS
         ]
         chunks = [self._views[at : at + _CHUNK] for at in range(0, len(self._views), _CHUNK)]
         work = partial(on_all_cores, "index")
-        codes = work(lambda views: self._small_views(views) @ directions.T, chunks, "batches")
+        codes = work(lambda views: self._small_views(views) @ components.T, chunks, "batches")
         grids = work(
             lambda shape_id: _bits(self.data.occupancy(shape_id)), list(self._ids), "shapes"
         )
-        return {"directions": directions, "codes": np.concatenate(codes), "grids": np.array(grids)}
+        return {"components": components, "codes": np.concatenate(codes), "grids": np.array(grids)}
 
     def _small_views(self, views: pd.DataFrame) -> Float[np.ndarray, "views values"]:
         def small(shape_id: str, number: int) -> np.ndarray:
             view = self.data.view(shape_id, number)
             if self._direct:
                 return _small_image(view.rgb)
-            lens, crop = view.intrinsics[0, 0], Crop.around(view.silhouette)
-            return depth_input(view.ray_depth, "ray", lens, crop, _SIDE, view.normal).numpy()
+            focal_px, crop = view.intrinsics[0, 0], Crop.around(view.silhouette)
+            return depth_input(view.ray_depth, "ray", focal_px, crop, _SIDE, view.normal).numpy()
 
         return np.array([small(*view).ravel() for view in views.itertuples(index=False)])
 

@@ -1,4 +1,4 @@
-"""Scoring any method's files against files of the truth."""
+"""Scores any method's prediction files against ground-truth files."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,19 +12,25 @@ import pandas as pd
 from shapehd.errors import ShapeHDError
 from shapehd.evaluation.metrics.protocol import EMPTY, IOU_SIZES, METRICS, THRESHOLDS, PreparedGrid
 from shapehd.evaluation.shape_files import files_by_name, read_shape
-from shapehd.evaluation.summary import Summary, best_thresholds, cut, mean_curves, summarise
+from shapehd.evaluation.summary import (
+    Summary,
+    at_thresholds,
+    best_thresholds,
+    mean_curves,
+    summarise,
+)
 from shapehd.geometry.frames import Axis
 from shapehd.progress import on_all_cores, say
 
 Axes = tuple[Axis, Axis]
-"""Up, and front."""
+"""These are the up axis and the front axis."""
 
-_REMARKS = 5
+_MOST_WARNINGS = 5
 
 
 @dataclass(frozen=True)
 class Files:
-    """One file or a folder, and how its shapes are turned."""
+    """Names one file or a folder, and the axes in which its shapes are stored."""
 
     path: Path
     axes: Axes = ("y", "-z")
@@ -57,8 +63,8 @@ def score_files(
                 f"no file in {methods[method].path} has the name of one in {truth.path}"
             )
         if extra := sorted(found.keys() - truths.keys()):
-            say(f"{len(extra)} files have no truth and are left out, such as {found[extra[0]]}")
-    faults: list[str] = []
+            say(f"{len(extra)} files lack a ground truth and are left out, like {found[extra[0]]}")
+    errors: list[str] = []
     prepare = partial(PreparedGrid, official=official)
 
     def predicted(method: str, name: str) -> np.ndarray:
@@ -69,16 +75,16 @@ def score_files(
         except ShapeHDError as error:
             if not truth.path.is_dir():
                 raise
-            faults.append(str(error))
+            errors.append(str(error))
             return EMPTY
 
     def score(name: str) -> list[dict[str, Any]]:
         true = prepare(read_shape(truths[name], *truth.axes), METRICS, seed, name, "truth")
         if true.is_empty:
-            raise ShapeHDError(f"the truth {truths[name]} has no surface")
-        place = truths[name].relative_to(truth.path).parts or (truth.path.name,)
-        shape_id = "/".join(place).encode(errors="replace").decode()
-        category = shape_id.partition("/")[0] if len(place) > 1 else "all"
+            raise ShapeHDError(f"the ground truth {truths[name]} has no surface")
+        parts = truths[name].relative_to(truth.path).parts or (truth.path.name,)
+        shape_id = "/".join(parts).encode(errors="replace").decode()
+        category = shape_id.partition("/")[0] if len(parts) > 1 else "all"
         pair = {"input": "file", "shape_id": shape_id, "view": 0, "category": category}
         return [
             {"method": method, **pair}
@@ -89,13 +95,13 @@ def score_files(
     scored = (
         on_all_cores("score", score, list(truths), "shapes") if truth.path.is_dir() else [score("")]
     )
-    for fault in sorted(faults)[:_REMARKS]:
-        say(f"counted as empty: {fault}")
+    for message in sorted(errors)[:_MOST_WARNINGS]:
+        say(f"counted as empty: {message}")
     sweeps = pd.DataFrame([row for rows in scored for row in rows])
     thresholds = best_thresholds(curves := mean_curves(sweeps))
     if threshold is not None:
         thresholds = dict.fromkeys(curves, dict.fromkeys(IOU_SIZES, threshold))
-    samples = cut(sweeps, thresholds)
+    samples = at_thresholds(sweeps, thresholds)
     thresholds_from = "test sweep" if threshold is None else "given"
     summary = summarise(samples, curves, thresholds_from, official=official)
     for row in summary:

@@ -1,4 +1,4 @@
-"""Choosing what to show."""
+"""Picks an unbiased subset of examples."""
 
 import numpy as np
 import pandas as pd

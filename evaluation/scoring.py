@@ -9,12 +9,19 @@ from typing import Any, NamedTuple
 import pandas as pd
 import torch
 
-from shapehd.evaluation.baselines import MEAN_SHAPE, ORACLE, RETRIEVAL, TRUTH, Library
+from shapehd.evaluation.baselines import MEAN_SHAPE, ORACLE, RETRIEVAL, TRUTH, RetrievalIndex
 from shapehd.evaluation.benchmarks.benchmark import Benchmark
 from shapehd.evaluation.benchmarks.renders import rendered
 from shapehd.evaluation.metrics.protocol import IOU_SIZES, METRICS, PreparedGrid
 from shapehd.evaluation.sampling import spread
-from shapehd.evaluation.summary import Curves, Summary, best_thresholds, cut, mean_curves, summarise
+from shapehd.evaluation.summary import (
+    Curves,
+    Summary,
+    at_thresholds,
+    best_thresholds,
+    mean_curves,
+    summarise,
+)
 from shapehd.meshes.categories import plain_name
 from shapehd.models.model import Model
 from shapehd.progress import on_all_cores
@@ -43,18 +50,18 @@ class Results:
 
 
 def run_benchmark(
-    benchmark: Benchmark, methods: Mapping[str, Method], library: Library, views: int
+    benchmark: Benchmark, methods: Mapping[str, Method], index: RetrievalIndex, views: int
 ) -> Results:
     """Score `methods`, of which `MODEL` is the first, at thresholds tuned on validation views."""
-    model, data = methods[MODEL].model, library.data
+    model, data = methods[MODEL].model, index.data
     unrefined = {name: method for name, method in methods.items() if not method.refine}
     tuning = rendered(data, spread(data.examples("val", views), _TUNING_VIEWS))
-    thresholds = best_thresholds(mean_curves(sweep(tuning, unrefined, IOU_SIZES, library)))
+    thresholds = best_thresholds(mean_curves(sweep(tuning, unrefined, IOU_SIZES, index)))
     for source in model.inputs:
         thresholds[REFINED, source] = thresholds[MODEL, source]
-    sweeps = sweep(benchmark, methods, METRICS, library, _OFFICIAL_METRICS)
+    sweeps = sweep(benchmark, methods, METRICS, index, _OFFICIAL_METRICS)
     official = _at_best_thresholds(pd.DataFrame(list(sweeps.pop("official").dropna())), True)
-    samples, curves = cut(sweeps, thresholds), mean_curves(sweeps)
+    samples, curves = at_thresholds(sweeps, thresholds), mean_curves(sweeps)
     held_out = [name for name in samples.category.unique() if plain_name(name) in model.held_out]
     summary = summarise(samples, curves, "validation", held_out)
     rows = {(row["method"], row["input"]): row for row in summary}
@@ -76,19 +83,21 @@ def validate(methods: Mapping[str, Method], data: Dataset, examples: pd.DataFram
 
 def _at_best_thresholds(sweeps: pd.DataFrame, official: bool) -> Summary:
     curves, tuned_on = mean_curves(sweeps), "test sweep" if official else "validation"
-    return summarise(cut(sweeps, best_thresholds(curves)), curves, tuned_on, official=official)
+    return summarise(
+        at_thresholds(sweeps, best_thresholds(curves)), curves, tuned_on, official=official
+    )
 
 
 def sweep(
     benchmark: Benchmark,
     methods: Mapping[str, Method],
     metrics: Collection[str],
-    library: Library | None = None,
+    index: RetrievalIndex | None = None,
     official_metrics: Collection[str] = (),
 ) -> pd.DataFrame:
     """Return a row for each example, input and method, with each IoU at every threshold.
 
-    With a `library`, the baselines are scored too, and retrieval uses the first method's sketch.
+    With an `index`, the baselines are scored too, and retrieval uses the first method's sketch.
     A model's `official` column holds a second such row, with the `official_metrics`.
     """
     tasks = [
@@ -96,7 +105,7 @@ def sweep(
         for _, views in benchmark.examples.groupby(["category", "shape_id"])
         for start in range(0, len(views), _VIEWS_PER_TASK)
     ]
-    rows = partial(_rows, benchmark, methods, metrics, library, official_metrics)
+    rows = partial(_rows, benchmark, methods, metrics, index, official_metrics)
     with _single_threaded_torch():
         scored = on_all_cores(
             benchmark.name, lambda task: pd.DataFrame(rows(task)), tasks, "shapes"
@@ -108,7 +117,7 @@ def _rows(
     benchmark: Benchmark,
     methods: Mapping[str, Method],
     metrics: Collection[str],
-    library: Library | None,
+    index: RetrievalIndex | None,
     official_metrics: Collection[str],
     views: pd.DataFrame,
 ) -> Iterator[dict[str, Any]]:
@@ -126,12 +135,12 @@ def _rows(
 
     @cache
     def score_training_shape(other: str) -> dict[str, Any]:
-        assert library
-        return score(library.data.occupancy(other), other)
+        assert index
+        return score(index.data.occupancy(other), other)
 
-    if library:
-        mean, itself = score(library.mean_shape(category), MEAN_SHAPE), score(grid, TRUTH)
-        oracle = score_training_shape(library.best_neighbour(grid))
+    if index:
+        mean, itself = score(index.mean_shape(category), MEAN_SHAPE), score(grid, TRUTH)
+        oracle = score_training_shape(index.oracle_neighbour(grid))
     first = next(iter(methods.values())).model
     for example in views.to_dict("records"):
         for source in (kind for kind in benchmark.inputs if kind in first.inputs):
@@ -144,8 +153,8 @@ def _rows(
                 row = {"method": name, "input": source, **example}
                 scores = partial(score, shape.occupancy, source, example["view"])
                 yield row | scores() | {"official": row | scores(official=True)}
-            if library:
-                nearest = score_training_shape(library.retrieve(next(iter(shapes.values()))))
+            if index:
+                nearest = score_training_shape(index.retrieve(next(iter(shapes.values()))))
                 baselines = {MEAN_SHAPE: mean, RETRIEVAL: nearest, ORACLE: oracle, TRUTH: itself}
                 for name, baseline in baselines.items():
                     yield {"method": name, "input": source, **example, **baseline}

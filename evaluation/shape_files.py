@@ -1,4 +1,4 @@
-"""Reading any grid or mesh file as a grid, and pairing the files of two folders."""
+"""Reads any grid or mesh file as a grid, and lists a folder's files for pairing by name."""
 
 from pathlib import Path
 
@@ -20,7 +20,7 @@ _SUFFIXES = (*GRID_SUFFIXES, *MESH_SUFFIXES)
 
 
 def read_shape(path: Path, up: Axis, front: Axis) -> Shaped[np.ndarray, "x y z"]:
-    """Return a grid that is turned as the world frame is. A mesh is voxelized, as in training."""
+    """Return a grid in the world frame's axes. A mesh is voxelized, as in training."""
     if path.suffix.lower() in GRID_SUFFIXES:
         return grid_to_world(load_grid(path), up, front)
     if path.suffix.lower() not in MESH_SUFFIXES:

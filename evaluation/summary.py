@@ -1,6 +1,6 @@
-"""From each sample's scores to the figures that are reported."""
+"""Aggregates per-view scores into the metrics that are reported."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,9 @@ from shapehd.evaluation.metrics.bootstrap import estimate, estimate_over_categor
 from shapehd.evaluation.metrics.protocol import IOU_SIZES, METRICS, THRESHOLDS, describe_protocol
 
 Summary = list[dict[str, Any]]
-"""One row for each method and input. `docs/evaluation.md` describes the fields."""
+"""A summary has a row for each method and input. `docs/evaluation.md` describes the fields."""
 Curves = dict[tuple[str, str], dict[str, np.ndarray]]
-"""For each method and input, and for each kind of IoU, the mean at each of `THRESHOLDS`."""
+"""These are the mean IoUs at each of `THRESHOLDS`, by (method, input) and then by resolution."""
 Thresholds = dict[tuple[str, str], dict[str, float]]
 
 THRESHOLD_OF = {"iou": "threshold", "iou_128": "threshold_128"}
@@ -33,13 +33,13 @@ def best_thresholds(curves: Curves) -> Thresholds:
     }
 
 
-def cut(sweeps: pd.DataFrame, thresholds: Thresholds) -> pd.DataFrame:
+def at_thresholds(sweeps: pd.DataFrame, thresholds: Thresholds) -> pd.DataFrame:
     """Replace each sweep by its IoU at the threshold of its method and input."""
     columns = {}
     for kind in sweeps.columns.intersection(list(IOU_SIZES)):
         chosen = [thresholds[key][kind] for key in zip(sweeps.method, sweeps.input, strict=True)]
-        places = np.searchsorted(THRESHOLDS, np.subtract(chosen, 1e-9))
-        columns[kind] = [float(sweep[at]) for sweep, at in zip(sweeps[kind], places, strict=True)]
+        indices = np.searchsorted(THRESHOLDS, np.subtract(chosen, 1e-9))
+        columns[kind] = [float(sweep[at]) for sweep, at in zip(sweeps[kind], indices, strict=True)]
         columns[THRESHOLD_OF[kind]] = chosen
     return sweeps.assign(**columns)
 
@@ -51,7 +51,7 @@ def summarise(
     held_out: Collection[str] = (),
     official: bool = False,
 ) -> Summary:
-    """Describe each method. All but the first of an input are compared with that first."""
+    """Return the summary, in which each method is compared with the first of the same input."""
     metrics, summary = [name for name in METRICS if name in samples], []
     for source, of_input in samples.groupby("input", sort=False):
         methods = dict(list(of_input.groupby("method", sort=False)))
@@ -73,4 +73,18 @@ def summarise(
                 name: estimate(own, metrics) for name, own in rows.groupby("category")
             }
             summary.append(row)
+    return summary
+
+
+def over_seeds(summaries: Sequence[Summary]) -> Summary:
+    """Return each method and input's mean metrics over `summaries`, one for each training seed.
+
+    A row's `sd` holds the sample standard deviations, which are None for a single seed.
+    """
+    table, summary = pd.DataFrame([row for summary in summaries for row in summary]), []
+    metrics = [name for name in METRICS if name in table]
+    for (method, source), rows in table.groupby(["method", "input"], sort=False):
+        sd = rows[metrics].std().to_dict() if len(rows) > 1 else dict.fromkeys(metrics)
+        labels = {"method": method, "input": source, "seeds": len(rows)}
+        summary.append(labels | rows[metrics].mean().to_dict() | {"sd": sd})
     return summary

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from shapehd import DEFAULT_WORKSPACE
 from shapehd.errors import ShapeHDError
-from shapehd.evaluation.baselines import BASELINES, Library
+from shapehd.evaluation.baselines import BASELINES, RetrievalIndex
 from shapehd.evaluation.benchmarks.selection import choose_benchmark
 from shapehd.evaluation.metrics.protocol import METRICS
 from shapehd.evaluation.report.page import write_report
@@ -74,14 +74,16 @@ def evaluate(
                 methods[name] = Method(Model.load(other))
         data = _as_trained(Dataset(place.dataset, state), ours)
         config = place.config(settings).evaluate
-        benchmark = choose_benchmark(data, config, pix3d, pascal3d, categories)
+        benchmark = choose_benchmark(
+            data, config, {"pix3d": pix3d, "pascal3d": pascal3d}, categories
+        )
         place.keep(settings or {})
 
         params = config.model_dump() | {"model": ours.origin, "benchmark": benchmark.name}
         run = stack.enter_context(tracked_run(place, "evaluate", params))
         run.log_dataset(data, "evaluation")
-        library = Library(data, ours.network.direct, place.cache)
-        results = run_benchmark(benchmark, methods, library, config.views)
+        index = RetrievalIndex(data, ours.network.direct, place.cache)
+        results = run_benchmark(benchmark, methods, index, config.views)
         variety = [benchmark.name] * (benchmark.name != "test") + [*map(safe_name, categories)]
         write_report(
             report := place.reports / "-".join([ours.origin["id"], *variety]), results, data, folder

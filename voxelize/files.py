@@ -1,4 +1,4 @@
-"""Grid files: binvox, MATLAB and NumPy."""
+"""Reads and writes voxel grids as binvox, MATLAB and NumPy files."""
 
 import io
 import re

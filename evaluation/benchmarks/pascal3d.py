@@ -1,4 +1,4 @@
-"""PASCAL 3D+ (Xiang et al., WACV 2014), read from its own layout."""
+"""Test on PASCAL 3D+ (Xiang et al., WACV 2014), by default on its chairs, cars and planes."""
 
 import zlib
 from collections.abc import Iterator, Sequence
@@ -21,7 +21,7 @@ _PUBLISHED_CHAMFER = {"chair": 0.137, "car": 0.129, "plane": 0.094}
 
 
 def pascal3d(root: Path, categories: Sequence[str], framing: str) -> Benchmark:
-    """Return the objects that are neither cut off nor hidden, from both sources of photos."""
+    """Return the objects that are neither truncated nor occluded, in both PASCAL and ImageNet."""
     if framing == "mask":
         raise ShapeHDError("PASCAL 3D+ has no masks: set evaluate.framing to box or none")
     folders = sorted(path for path in root.glob("Annotations/*_*") if path.is_dir())
@@ -37,7 +37,9 @@ def pascal3d(root: Path, categories: Sequence[str], framing: str) -> Benchmark:
         for example in _examples(root, folder.name, kind)
     )
     if examples.empty:
-        raise ShapeHDError(f"{root} has no {' or '.join(wanted)} that is whole and in plain sight")
+        raise ShapeHDError(
+            f"{root} has no {' or '.join(wanted)} that is neither truncated nor occluded"
+        )
     for name in examples.shape_id.unique():
         if not (root / name).is_file():
             raise ShapeHDError(f"an annotation names {name}, which is not in {root}")
@@ -70,12 +72,12 @@ def _examples(root: Path, folder: str, kind: str) -> Iterator[Example]:
             raise ShapeHDError(f"{path} has no photo in Images/{folder}")
         try:
             objects = loadmat(path, simplify_cells=True)["record"]["objects"]
-            for number, thing in enumerate([objects] if isinstance(objects, dict) else objects, 1):
-                is_hidden = np.any(thing.get("truncated")) or np.any(thing.get("occluded"))
-                if thing["class"] == kind and np.size(thing["cad_index"]) and not is_hidden:
-                    left, top, right, bottom = map(float, thing["bbox"])
+            for number, item in enumerate([objects] if isinstance(objects, dict) else objects, 1):
+                is_hidden = np.any(item.get("truncated")) or np.any(item.get("occluded"))
+                if item["class"] == kind and np.size(item["cad_index"]) and not is_hidden:
+                    left, top, right, bottom = map(float, item["bbox"])
                     yield {
-                        "shape_id": f"CAD/{kind}/{int(thing['cad_index']):02}.off",
+                        "shape_id": f"CAD/{kind}/{int(item['cad_index']):02}.off",
                         "view": f"Images/{folder}/{photos[path.stem]}#{number}",
                         "category": plain_name(kind),
                         "box": (left - 1, top - 1, right, bottom),  # MATLAB counts from 1.

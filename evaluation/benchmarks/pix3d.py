@@ -1,4 +1,4 @@
-"""Pix3D (Sun et al., CVPR 2018), read from its own layout."""
+"""Test on Pix3D (Sun et al., CVPR 2018), by default on its 2,894 chairs."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -35,31 +35,31 @@ class _Entry(BaseModel):
 
 
 def pix3d(root: Path, categories: Sequence[str], framing: str) -> Benchmark:
-    """Return the photos whose objects are neither cut off nor hidden. By default, of chairs."""
+    """Return the photos whose objects are neither truncated nor occluded."""
     entries = _entries(root / "pix3d.json")
     wanted = chosen_names(categories or ["chair"], {e.category for e in entries}, "Pix3D")
-    clear = {
+    visible = {
         entry.img: entry
         for entry in entries
         if plain_name(entry.category) in wanted
         and not (entry.truncated or entry.occluded or entry.slightly_occluded)
     }
-    if not clear:
+    if not visible:
         raise ShapeHDError(f"every {' or '.join(wanted)} in {root} is truncated or occluded")
-    for entry in clear.values():
+    for entry in visible.values():
         for name in (entry.img, entry.voxel, *[entry.mask] * (framing == "mask")):
             if ".." in Path(name).parts or Path(name).is_absolute() or not (root / name).is_file():
                 raise ShapeHDError(f"pix3d.json names {name}, which is not in {root}")
 
     def predict(model: Model, example: Example, _: InputKind, refine: bool) -> Shape:
-        entry = clear[example["view"]]
+        entry = visible[example["view"]]
         box = entry.bbox if framing == "box" else None
         seen = framed(root / entry.img, box, root / entry.mask if framing == "mask" else None)
         to_viewer = viewer_rotation(entry.cam_position, entry.inplane_rotation)
         return model.predict_photo(*seen, to_viewer, refine=refine)
 
     examples = pd.DataFrame(
-        [(entry.voxel, entry.img, plain_name(entry.category)) for entry in clear.values()],
+        [(entry.voxel, entry.img, plain_name(entry.category)) for entry in visible.values()],
         columns=["shape_id", "view", "category"],
     )
     is_official = (examples.category == "chair").sum() == _OFFICIAL_CHAIRS
@@ -95,7 +95,7 @@ def _entries(path: Path) -> list[_Entry]:
         return TypeAdapter(list[_Entry]).validate_json(path.read_text(encoding="utf-8-sig"))
     except ValidationError as error:
         fault = error.errors()[0]
-        place = ".".join(map(str, fault["loc"]))
-        raise ShapeHDError(f"{path} is damaged: {place} {fault['msg']}") from error
+        field = ".".join(map(str, fault["loc"]))
+        raise ShapeHDError(f"{path} is damaged: {field} {fault['msg']}") from error
     except UnicodeError as error:
         raise ShapeHDError(f"{path} is not UTF-8") from error

@@ -1,4 +1,4 @@
-"""Means with 95% intervals. Views of one shape are alike, so it is shapes that are resampled."""
+"""Means with 95% bootstrap intervals. A shape's views are correlated, so shapes are resampled."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,31 +12,33 @@ from shapehd.seeds import random_for
 RESAMPLES = 2000
 
 Estimate = dict[str, Any]
-"""Each metric's mean, their `intervals`, and the numbers of `shapes` and `views`.
+"""An estimate has each metric's mean, their `intervals`, and the numbers of `shapes` and `views`.
 
 An interval is None where one shape is all there is to resample.
 """
 
 
 def estimate(samples: pd.DataFrame, metrics: Sequence[str]) -> Estimate:
-    """Return the means over the rows."""
-    return _described(samples, metrics, samples[list(metrics)].mean(), _resampled(samples, metrics))
+    """Return each metric's mean over the rows of `samples`."""
+    return _with_intervals(
+        samples, metrics, samples[list(metrics)].mean(), _bootstrap(samples, metrics)
+    )
 
 
 def estimate_over_categories(samples: pd.DataFrame, metrics: Sequence[str]) -> Estimate:
     """Return the means of the categories' means, in which a small category counts in full."""
     categories = samples.groupby("category")
-    resampled = np.mean([_resampled(rows, metrics) for _, rows in categories], axis=0)
-    return _described(samples, metrics, categories[list(metrics)].mean().mean(), resampled)
+    resampled = np.mean([_bootstrap(rows, metrics) for _, rows in categories], axis=0)
+    return _with_intervals(samples, metrics, categories[list(metrics)].mean().mean(), resampled)
 
 
 def paired(ours: pd.DataFrame, theirs: pd.DataFrame, metrics: Sequence[str]) -> Estimate:
-    """Return the mean differences, ours less theirs, on the views that both have."""
+    """Return the mean differences, ours minus theirs, on the views that both have."""
     a, b = (rows.set_index(["shape_id", "view"])[list(metrics)] for rows in (ours, theirs))
     return estimate((a - b).dropna().reset_index(), metrics)
 
 
-def _resampled(samples: pd.DataFrame, metrics: Sequence[str]) -> Float[np.ndarray, "draws metrics"]:
+def _bootstrap(samples: pd.DataFrame, metrics: Sequence[str]) -> Float[np.ndarray, "draws metrics"]:
     shapes = samples.groupby("shape_id")
     sums, sizes = shapes[list(metrics)].sum().to_numpy(float), shapes.size().to_numpy()
     if len(sums) < 2:
@@ -49,7 +51,7 @@ def _resampled(samples: pd.DataFrame, metrics: Sequence[str]) -> Float[np.ndarra
     return np.concatenate(means)
 
 
-def _described(
+def _with_intervals(
     samples: pd.DataFrame, metrics: Sequence[str], means: pd.Series, resampled: np.ndarray
 ) -> Estimate:
     ends = np.quantile(resampled, [0.025, 0.975], axis=0).T

@@ -1,4 +1,4 @@
-"""The earth mover's distance between two clouds of as many points."""
+"""The earth mover's distance between two point clouds of equal size."""
 
 import numpy as np
 from jaxtyping import Int
@@ -8,9 +8,9 @@ from scipy.spatial.distance import cdist
 from shapehd.voxelize.clouds import Cloud
 
 _UNIT = 1e-7
-"""Distances are whole numbers of this, which a processor compares many at a time."""
-_SLACK = 100
-"""In those units. The mean is at most this far above that of the very best matching."""
+"""Distances are rounded to multiples of this, since integer comparisons vectorise well."""
+_EPSILON = 100
+"""The auction's mean distance exceeds the optimum by at most this many `_UNIT`s."""
 
 
 def earth_movers(a: Cloud, b: Cloud) -> float:
@@ -24,10 +24,10 @@ def earth_movers(a: Cloud, b: Cloud) -> float:
 
 @njit(cache=True, nogil=True)
 def _auction(costs: Int[np.ndarray, "n n"]) -> Int[np.ndarray, "n"]:
-    """Return the row that each column goes to, by Bertsekas's auction with a shrinking step."""
+    """Return the row that each column goes to, by Bertsekas's auction with epsilon scaling."""
     count, most = len(costs), np.int32(2**31 - 1)
     prices, totals = np.zeros(count, np.int32), np.empty(count, np.int32)
-    step = _SLACK * 4**6
+    step = _EPSILON * 4**6
     while True:
         owners, waiting, left = np.full(count, -1), np.arange(count), count
         while left:
@@ -44,7 +44,7 @@ def _auction(costs: Int[np.ndarray, "n n"]) -> Int[np.ndarray, "n"]:
             prices[column] += second - best + step
             waiting[left - 1], owners[column] = owners[column], bidder
             left -= waiting[left - 1] < 0
-        if step == _SLACK:
+        if step == _EPSILON:
             return owners
         step //= 4
         prices -= prices.min()

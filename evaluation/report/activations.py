@@ -1,4 +1,4 @@
-"""What excites the units of the shape encoder's last layer (ShapeHD, section 6)."""
+"""Finds the inputs that most activate the shape encoder's last layer (ShapeHD, section 6)."""
 
 from typing import NamedTuple
 
@@ -19,17 +19,17 @@ from shapehd.store.dataset import Dataset
 
 _MOST_VIEWS = 600
 _UNITS = 8
-_VIEWS_A_UNIT = 4
+_VIEWS_PER_UNIT = 4
 
 
 class Unit(NamedTuple):
     number: int
     pictures: list[Picture]
-    """The views of different shapes that excite it most, dimmed where it does not look."""
+    """These views of different shapes activate it most, and are dim where its gradient is small."""
 
 
 def most_selective_units(model: Model, data: Dataset) -> list[Unit]:
-    """Return the units whose strongest answers to validation views stand out most."""
+    """Return the units whose top activations on validation views most exceed their median."""
     encoder, size = frozen(model.shape_net.encoder), model.network.image_size
     examples = spread(data.examples("val"), _MOST_VIEWS)
 
@@ -49,23 +49,25 @@ def most_selective_units(model: Model, data: Dataset) -> list[Unit]:
         assert seen.grad is not None
         plain = seen.detach().numpy()
         if model.network.direct:
-            return lit_where(127.5 * (plain.transpose(1, 2, 0) + 1), seen.grad.norm(dim=0).numpy())
-        return lit_where(
+            return saliency_overlay(
+                127.5 * (plain.transpose(1, 2, 0) + 1), seen.grad.norm(dim=0).numpy()
+            )
+        return saliency_overlay(
             draw_sketch(plain)["normals"], (seen.grad * seen.detach()).norm(dim=0).numpy()
         )
 
-    answers = pd.DataFrame(np.array([peaks(maps(row)).numpy() for row in range(len(examples))]))
-    standing_out = (answers.quantile(0.98) - answers.median()).nlargest(_UNITS)
+    activations = pd.DataFrame(np.array([peaks(maps(row)).numpy() for row in range(len(examples))]))
+    selectivity = (activations.quantile(0.98) - activations.median()).nlargest(_UNITS)
     units = []
-    for unit in standing_out.index:
-        best_views = answers[unit].groupby(examples.shape_id.to_numpy()).idxmax()
-        rows = answers[unit][best_views].nlargest(_VIEWS_A_UNIT).index
+    for unit in selectivity.index:
+        best_views = activations[unit].groupby(examples.shape_id.to_numpy()).idxmax()
+        rows = activations[unit][best_views].nlargest(_VIEWS_PER_UNIT).index
         units.append(Unit(int(unit), [picture(row, unit) for row in rows]))
     return units
 
 
-def lit_where(picture: np.ndarray, influence: Float[np.ndarray, "s s"]) -> Picture:
-    """Dim a picture outside the region that has at least half of the greatest influence."""
-    smooth = gaussian_filter(influence, len(influence) / 20)
+def saliency_overlay(picture: np.ndarray, saliency: Float[np.ndarray, "s s"]) -> Picture:
+    """Dim a picture outside the region that has at least half of the peak saliency."""
+    smooth = gaussian_filter(saliency, len(saliency) / 20)
     light = np.clip(0.35 + 8 * (smooth / (smooth.max() or 1) - 0.45), 0.35, 1)
     return (picture * light[..., None]).astype(np.uint8)

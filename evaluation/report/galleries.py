@@ -1,4 +1,4 @@
-"""Sheets of pictures that show a model at a glance."""
+"""Draws contact sheets of a model's predictions."""
 
 import pandas as pd
 import torch
@@ -14,13 +14,13 @@ from shapehd.models.shape import draw_sketch
 from shapehd.store.dataset import Dataset
 from shapehd.voxelize.picture import GREY, draw_grid
 
-_TITLES = {"image": "from the image", "depth": "from true depth"}
+_TITLES = {"image": "from the image", "depth": "from the depth map"}
 
 
 def sketch_sheet(
     network: SketchNet, size: int, data: Dataset, examples: pd.DataFrame
 ) -> Image.Image:
-    """Show predicted sketches beside the true ones."""
+    """Show predicted sketches beside the ground truth."""
     network, rows = frozen(network), []
     for example in examples.itertuples():
         view = data.view(example.shape_id, example.view)
@@ -33,7 +33,7 @@ def sketch_sheet(
 
 
 def sample_sheet(generator: GridDecoder) -> Image.Image:
-    """Show what the prior makes of twelve random codes, which are the same every time."""
+    """Show the generator's samples for twelve fixed latent codes."""
     generator = frozen(generator)
     codes = torch.randn(
         12, 1, generator.seed.in_features, generator=torch.Generator().manual_seed(0)
@@ -44,7 +44,7 @@ def sample_sheet(generator: GridDecoder) -> Image.Image:
 
 
 def gallery(model: Model, data: Dataset, examples: pd.DataFrame) -> Image.Image:
-    """Show each example's input, predicted sketches, predicted shapes, and the truth."""
+    """Show each example's input, predicted sketches, predicted shapes, and the ground truth."""
     rows = []
     for example in examples.itertuples():
         view = data.view(example.shape_id, example.view)
@@ -52,5 +52,7 @@ def gallery(model: Model, data: Dataset, examples: pd.DataFrame) -> Image.Image:
         row = {"input": view.rgb, **shapes["image"].sketch_pictures()}
         for source, shape in shapes.items():
             row[_TITLES[source]] = draw_grid(shape.occupancy, shape.surface_level)
-        rows.append(row | {"truth": draw_grid(data.occupancy(example.shape_id), 0.5, color=GREY)})
+        rows.append(
+            row | {"ground truth": draw_grid(data.occupancy(example.shape_id), 0.5, color=GREY)}
+        )
     return titled_sheet(rows)

@@ -1,4 +1,4 @@
-"""Self-contained HTML pages: their templates, and pictures and shapes as text."""
+"""Renders self-contained HTML pages, with their pictures and grids inlined."""
 
 import base64
 import io
@@ -43,9 +43,9 @@ def picture_uri(picture: Picture) -> str:
 
 
 def packed_grid(occupancy: Shaped[np.ndarray, "x y z"], level: float) -> str:
-    """Return what `viewer.js` draws: three sides, then deflated cells from 0 to 15 in base 64.
+    """Encode a grid for `viewer.js`: its shape, then deflated voxels from 0 to 15 in base 64.
 
-    The surface lies at 7.5. A shape's empty surroundings are left out, all but a margin.
+    The surface lies at 7.5. The grid is cropped to the shape's bounding box and a margin.
     """
     if not (inside := occupancy > level).any():
         return ""

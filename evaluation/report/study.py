@@ -1,4 +1,4 @@
-"""The two-choice preference study (ShapeHD, section 5): its page, and the tally of its answers."""
+"""Writes the page of a preference study (ShapeHD, section 5), and tallies its answers."""
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -54,7 +54,7 @@ def write_study(
     source: "InputKind",
     count: int,
 ) -> int:
-    """Write the page, with as many different shapes as there are, and return its trials' number."""
+    """Write the page, with as many different shapes as there are, and return the trial count."""
     if not 0 < count <= MOST_TRIALS:
         raise ShapeHDError(f"a study has 1 to {MOST_TRIALS} trials, not {count}")
     if source not in benchmark.inputs:
@@ -105,9 +105,9 @@ def tally(paths: Sequence[Path]) -> dict[str, Any]:
 
 
 def _interval(answers: pd.DataFrame) -> list[float]:
-    """Return Wilson's interval, for as many independent answers as these are worth.
+    """Return Wilson's interval, at the answers' effective sample size.
 
-    Answers about one shape are alike, and so are one person's. Resampling both shows how much.
+    Answers are correlated by shape and by participant, so the bootstrap resamples both.
     """
     cells = answers.groupby(["shape_id", "participant"]).won
     wins, counts = (table.unstack(fill_value=0).to_numpy() for table in (cells.sum(), cells.size()))
@@ -115,10 +115,12 @@ def _interval(answers: pd.DataFrame) -> list[float]:
     shapes, people = (random.multinomial(n, np.full(n, 1 / n), RESAMPLES) for n in counts.shape)
     won, asked = (((shapes @ table) * people).sum(axis=1) for table in (wins, counts))
     share, variance = answers.won.mean(), np.var(won[asked > 0] / asked[asked > 0])
-    worth = min(share * (1 - share) / variance, len(answers)) if variance > 1e-12 else len(counts)
-    spread_by = 1.96**2 / worth
-    reach = np.sqrt(spread_by * share * (1 - share) + spread_by**2 / 4)
-    return [float((share + spread_by / 2 + sign * reach) / (1 + spread_by)) for sign in (-1, 1)]
+    effective = (
+        min(share * (1 - share) / variance, len(answers)) if variance > 1e-12 else len(counts)
+    )
+    z2_over_n = 1.96**2 / effective
+    margin = np.sqrt(z2_over_n * share * (1 - share) + z2_over_n**2 / 4)
+    return [float((share + z2_over_n / 2 + sign * margin) / (1 + z2_over_n)) for sign in (-1, 1)]
 
 
 def _read(path: Path) -> _Answers:

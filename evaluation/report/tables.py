@@ -1,78 +1,71 @@
-"""Figures as words and tables, for the terminal and the report alike."""
+"""Arranges a summary into the tables that the terminal, the report and the exports share."""
 
-from typing import Any
+from collections.abc import Sequence
 
-import pandas as pd
-
-from shapehd.evaluation.metrics.bootstrap import RESAMPLES, Estimate
-from shapehd.evaluation.metrics.protocol import LOWER_IS_BETTER, METRICS
-from shapehd.evaluation.summary import Summary
-
-_ARITHMETIC = {
-    "pix3d": "Scored with the arithmetic of Pix3D's official script.",
-    "pix3d-normalised": "Unlike in Pix3D's script, each shape is first rescaled to fill its grid.",
-}
-_THRESHOLDS = {
-    "validation": "thresholds chosen on validation shapes",
-    "test sweep": "the thresholds that are best on these very shapes, as in the official script",
-    "given": "the threshold that was given",
-}
+from shapehd.evaluation.report.prose import protocol_note
+from shapehd.evaluation.report.table import Row, Table
+from shapehd.evaluation.summary import Summary, over_seeds
 
 
-def protocol_note(row: dict[str, Any]) -> str:
-    """Return the sentences that say how a summary's row was scored."""
-    protocol = row["protocol"]
-    comparable = "may be" if protocol["comparable_with_published"] else "must not be"
-    sentences = [
-        _ARITHMETIC[protocol["name"]],
-        f"These metrics {comparable} set beside published ones.",
-        f"IoU is taken at {_THRESHOLDS[protocol['thresholds_from']]}.",
-    ]
-    if row["shapes"] > 1:
-        sentences.append(f"Intervals are 95%, from {RESAMPLES:,} bootstrap samples of the shapes.")
-    if axes := row.get("axes"):
-        sentences.append(
-            f"Axes assumed (up,front): {axes['prediction']} for predictions (--prediction-axes), "
-            f"and {axes['truth']} for the ground truth (--truth-axes)."
-        )
-    return " ".join(sentences)
+def summary_tables(summary: Summary, labels: tuple[str, ...] = ("input",)) -> dict[str, Table]:
+    """Return the tables by name. Each begins with the columns in `labels`."""
+    differences, categories, official = list[Row](), list[Row](), list[Row]()
+    for row in summary:
+        own = {"input": row["input"], "method": row["method"]}
+        if "difference" not in row:
+            first = row["method"]
+        elif row["method"] != "truth":
+            pair = f"{first} minus {row['method']}"
+            differences.append(own | row["difference"] | {"difference": pair})
+        totals = {"all held out": row.get("held_out"), "mean of categories": row["over_categories"]}
+        groups = [*row["categories"].items(), *totals.items()]
+        categories += [own | group | {"category": name} for name, group in groups if group]
+        if "official" in row:
+            official += _beside_published(row["official"])
+    return {
+        "scores": Table((*labels, "method"), summary),
+        "differences": Table((*labels, "difference"), differences, signed=True),
+        "categories": Table((*labels, "method", "category"), categories),
+        "official": Table((*labels, "method", "category"), official),
+    }
 
 
-def verdict(difference: Estimate, metric: str) -> str:
-    """Say how the first of two methods does: `better`, `worse`, or "" if chance may explain it."""
-    low, high = difference["intervals"][metric] or (0, 0)
-    if low <= 0 <= high:
-        return ""
-    return "better" if (high < 0) == (metric in LOWER_IS_BETTER) else "worse"
+def _beside_published(row: Row) -> list[Row]:
+    published, rows = row.get("published", []), [row | {"category": "all"}]
+    for category in dict.fromkeys(paper["category"] for paper in published):
+        rows.append(row | row["categories"][category] | {"category": category})
+        for paper in (paper for paper in published if paper["category"] == category):
+            method = "{method}, published ({source}; trained on {trained_on})".format(**paper)
+            rows.append(paper | {"input": row["input"], "method": method})
+    return rows
+
+
+def seeds_table(summaries: Sequence[Summary]) -> Table:
+    """Return each metric's mean and sample standard deviation over one summary for each seed."""
+    return Table(("input", "method", "seeds"), over_seeds(summaries))
 
 
 def text_tables(summary: Summary) -> str:
     parts = []
     for source in dict.fromkeys(row["input"] for row in summary):
-        first, *others = rows = [row for row in summary if row["input"] == source]
-        lines = {
-            row["method"]: _cells(row)
-            | {"thresholds": f"{row['threshold']:.2f}, {row['threshold_128']:.2f}"}
-            for row in rows
-        }
-        groups = first["categories"] if len(first["categories"]) > 1 else {}
-        lines |= {f"  {first['method']} on {name}": _cells(own) for name, own in groups.items()}
-        if "held_out" in first:
-            lines[f"  {first['method']} on all held out"] = _cells(first["held_out"])
-        for row in others if first["shapes"] > 1 else []:
-            if row["method"] != "truth":
-                lines[f"  {first['method']} less {row['method']}"] = _cells(row["difference"], "+")
-        table = pd.DataFrame.from_dict(lines, "index").loc[list(lines)].to_string(na_rep="")
-        heading = f"From {source}, {first['views']} views of {first['shapes']} shapes:\n"
-        empty = (f"\n{r['method']}: {r['empty']} empty, and counted" for r in rows if r["empty"])
-        parts.append(heading * (source != "file") + table + "".join(empty))
-    return "\n\n".join([*parts, protocol_note(summary[0]).replace(". ", ".\n")])
-
-
-def _cells(figures: Estimate, sign: str = "") -> dict[str, str]:
-    cells = {}
-    for metric, title in METRICS.items():
-        ends = figures["intervals"][metric]
-        spread = f" ±{(ends[1] - ends[0]) / 2:.3f}" if ends else ""
-        cells[title] = f"{figures[metric]:{sign}.3f}{spread}"
-    return cells
+        first, *_ = rows = [row for row in summary if row["input"] == source]
+        tables = summary_tables(rows, ())
+        if source != "file":
+            parts.append(f"From {source}, {first['views']} views of {first['shapes']} shapes:")
+        lines = [
+            tables["scores"].text(),
+            "{method}'s thresholds are {threshold} at 32³ and {threshold_128} at 128³.".format(
+                **first
+            ),
+            *(f"{r['method']} has {r['empty']} empty predictions." for r in rows if r["empty"]),
+        ]
+        parts.append("\n".join(lines))
+        if len(first["categories"]) > 1:
+            own = [row for row in tables["categories"].rows if row["method"] == first["method"]]
+            parts.append(Table(("method", "category"), own).text())
+        if first["shapes"] > 1 and tables["differences"].rows:
+            parts.append(tables["differences"].text())
+        if tables["official"].rows:
+            heading = "By Pix3D's official script, for comparison with published results:"
+            parts.append(f"{heading}\n{tables['official'].text()}")
+    return "\n\n".join([*parts, "\n".join(protocol_note(summary[0]))])

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from shapehd import DEFAULT_WORKSPACE
 from shapehd.errors import ShapeHDError
+from shapehd.evaluation.benchmarks.catalog import photo_benchmarks
 from shapehd.machine import starting_up
 
 _FLOWS = {
@@ -201,8 +202,8 @@ def _add_reconstruct_options(command: argparse.ArgumentParser) -> None:
 
 def _add_benchmark_options(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("--pix3d", type=Path, metavar="DIR", help="test on Pix3D, by default on its 2,894 chairs")
-    add("--pascal3d", type=Path, metavar="DIR", help="test on PASCAL 3D+'s chairs, cars and planes")
+    for name, purpose in photo_benchmarks().items():
+        add(f"--{name}", type=Path, metavar="DIR", help=purpose.replace("%", "%%"))
     add("--categories", type=_names, default=[], metavar="LIST", help="test on these, or on all")
 
 

@@ -6,6 +6,7 @@ from typing import Literal
 
 from shapehd import load_model, open_dataset
 from shapehd.errors import ShapeHDError
+from shapehd.evaluation.benchmarks.catalog import photo_benchmarks
 from shapehd.evaluation.report import study as studies
 from shapehd.flows.comparisons import named
 from shapehd.workspace import Workspace
@@ -17,7 +18,7 @@ def study(arguments: Namespace) -> None:
     if arguments.out.suffix.lower() not in (".html", ".htm"):
         raise ShapeHDError(f"--out names an .html file, not {arguments.out}")
     place = Workspace(arguments.workspace)
-    options = arguments.pix3d, arguments.pascal3d, arguments.categories
+    options = {name: getattr(arguments, name) for name in photo_benchmarks()}, arguments.categories
     benchmark = choose_benchmark(open_dataset(place.root), place.config().evaluate, *options)
     models = {
         n: load_model(uri, workspace=place.root) for n, uri in named(arguments.models).items()

@@ -3,6 +3,7 @@
 import json
 from copy import copy
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,14 +13,19 @@ from PIL import Image
 from scipy.io import savemat
 
 import shapehd
+from shapehd.config import EvaluateConfig
 from shapehd.errors import ShapeHDError
-from shapehd.evaluation.baselines import Library
+from shapehd.evaluation import benchmarks
+from shapehd.evaluation.baselines import RetrievalIndex
+from shapehd.evaluation.benchmarks.catalog import photo_benchmarks
 from shapehd.evaluation.benchmarks.pascal3d import pascal3d
 from shapehd.evaluation.benchmarks.pix3d import pix3d, viewer_rotation
 from shapehd.evaluation.benchmarks.renders import rendered
+from shapehd.evaluation.benchmarks.selection import choose_benchmark
 from shapehd.evaluation.metrics.protocol import PreparedGrid
 from shapehd.evaluation.scoring import Method, run_benchmark
 from shapehd.evaluation.shape_files import read_shape
+from shapehd.flows.cli import main
 from shapehd.geometry.frames import to_world
 from shapehd.meshes.categories import plain_names
 from shapehd.models.train import Training
@@ -29,44 +35,44 @@ from shapehd.workspace import Workspace
 
 
 @pytest.fixture
-def library(data, tmp_path):
-    return Library(data, False, tmp_path)
+def index(data, tmp_path):
+    return RetrievalIndex(data, False, tmp_path)
 
 
 def iou(a, b):
     return PreparedGrid(a, ["iou"]).against(PreparedGrid(b, ["iou"]))["iou"][0]
 
 
-def test_the_mean_shape_is_of_the_categorys_training_shapes(data, library):
+def test_the_mean_shape_is_of_the_categorys_training_shapes(data, index):
     training = data.shapes.query("split == 'train'")
     for category, ids in {"JIG": training.query("category == 'jig'"), "new": training}.items():
         assert (
-            library.mean_shape(category) == np.mean([*map(data.occupancy, ids.shape_id)], 0)
+            index.mean_shape(category) == np.mean([*map(data.occupancy, ids.shape_id)], 0)
         ).all()
 
 
-def test_retrieval_finds_a_training_views_own_shape_and_never_a_test_shape(data, model, library):
+def test_retrieval_finds_a_training_views_own_shape_and_never_a_test_shape(data, model, index):
     def retrieved(split):
         examples = data.examples(split)
         views = map(data.view, examples.shape_id, examples["view"])
-        return examples.shape_id, [library.retrieve(model.predict(view, "depth")) for view in views]
+        return examples.shape_id, [index.retrieve(model.predict(view, "depth")) for view in views]
 
     own, found = retrieved("train")
     assert own.tolist() == found
     assert set(retrieved("test")[1]) <= set(own)
 
 
-def test_the_oracle_is_the_best_training_shape(data, library):
+def test_the_oracle_is_the_best_training_shape(data, index):
     training = data.shapes.query("split == 'train'").shape_id
     for truth in map(data.occupancy, data.shapes.shape_id):
         best = max(iou(data.occupancy(other), truth) for other in training)
-        assert iou(data.occupancy(library.best_neighbour(truth)), truth) == best
+        assert iou(data.occupancy(index.oracle_neighbour(truth)), truth) == best
 
 
-def test_an_index_cached_under_other_arithmetic_is_rebuilt(data, library, tmp_path, monkeypatch):
+def test_an_index_cached_under_other_arithmetic_is_rebuilt(data, index, tmp_path, monkeypatch):
     (old,) = tmp_path.glob("baselines-*.npz")
     monkeypatch.setattr("shapehd.evaluation.baselines._VERSION", 0)
-    Library(data, False, tmp_path)
+    RetrievalIndex(data, False, tmp_path)
     assert not old.exists() and len(list(tmp_path.glob("baselines-*.npz"))) == 1
 
 
@@ -173,7 +179,7 @@ def test_pix3d_keeps_the_clear_photos_and_names_what_is_wrong(pix3d_root, data, 
         pix3d(pix3d_root, [], "box")
 
 
-def test_pascal3d_is_read_from_its_own_layout(data, model, library, tmp_path):
+def test_pascal3d_is_read_from_its_own_layout(data, model, index, tmp_path):
     def thing(kind="aeroplane", cad_index=2, **changes):
         plain = {"bbox": [31, 41, 220, 230], "truncated": 0, "occluded": 0}
         return {"class": kind, **plain, "cad_index": cad_index} | changes
@@ -200,12 +206,42 @@ def test_pascal3d_is_read_from_its_own_layout(data, model, library, tmp_path):
     assert set(benchmark.examples.box) == {(30, 40, 220, 230)}
     expected = voxelize(to_world(lopsided(), "z", "-y"))
     assert iou(benchmark.truth("CAD/aeroplane/02.off"), expected) > 0.99
-    ours, *_, truth = run_benchmark(benchmark, {"shapehd": Method(model)}, library, 2).summary
+    ours, *_, truth = run_benchmark(benchmark, {"shapehd": Method(model)}, index, 2).summary
     assert ours["views"] == 2 and ours["iou"] > 0.1 and truth["iou"] == 1
     assert "published" not in ours["official"]  # This model has never seen ShapeNet.
     annotation.write_text("nonsense")
     with pytest.raises(ShapeHDError, match=r"2008\.mat is no PASCAL"):
         pascal3d(tmp_path, [], "box")
+
+
+ONE_FILE = """'''Test on 100% cubes.'''
+import numpy as np, pandas as pd
+from shapehd.evaluation.benchmarks.benchmark import Benchmark
+
+def cubes(root, categories, framing):
+    examples = pd.DataFrame({"shape_id": [root.name], "view": 0, "category": framing})
+    return Benchmark("cubes", "cubes", examples, lambda _: np.ones((8, 8, 8)), None)
+"""
+
+
+def test_one_file_adds_a_benchmark_and_its_option(data, tmp_path, monkeypatch, capsys):
+    (tmp_path / "cubes.py").write_text(ONE_FILE)
+    monkeypatch.setattr(benchmarks, "__path__", [*benchmarks.__path__, str(tmp_path)])
+    monkeypatch.syspath_prepend(tmp_path)
+    assert set(photo_benchmarks()) == {"cubes", "pascal3d", "pix3d"}
+    with pytest.raises(SystemExit):
+        main(["evaluate", "--help"])
+    assert "Test on 100% cubes." in capsys.readouterr().out
+    for name in ("cubes", "cubes:cubes"):
+        chosen = choose_benchmark(data, EvaluateConfig(), {"pix3d": None, name: Path("here")}, [])
+        assert chosen.examples.to_numpy().tolist() == [["here", 0, "box"]]
+    for names, message in {
+        "cube": "no benchmark 'cube', only",
+        "cubes:spheres": "cannot import",
+        "cubes pix3d": "one benchmark at a time",
+    }.items():
+        with pytest.raises(ShapeHDError, match=message):
+            choose_benchmark(data, EvaluateConfig(), dict.fromkeys(names.split(), tmp_path), [])
 
 
 def test_ablations_are_trained_compared_and_leave_the_newest_model_alone(

@@ -21,9 +21,9 @@ from shapehd.evaluation.metrics.protocol import (
     iou_sweep,
     quantise,
 )
-from shapehd.evaluation.report.tables import verdict
+from shapehd.evaluation.report.prose import verdict
 from shapehd.evaluation.shape_files import read_shape
-from shapehd.evaluation.summary import best_thresholds, cut, mean_curves, summarise
+from shapehd.evaluation.summary import at_thresholds, best_thresholds, mean_curves, summarise
 from shapehd.geometry.frames import to_world
 from shapehd.voxelize.clouds import Surface, chamfer
 from shapehd.voxelize.solid import voxelize
@@ -169,7 +169,7 @@ def test_the_threshold_comes_from_validation_and_the_test_sweep_stands_apart():
         return pd.DataFrame([row | {"iou": sweep, "empty": False}])
 
     test, thresholds = table(best=0.3), best_thresholds(mean_curves(table(best=0.1)))
-    (row,) = summarise(cut(test, thresholds), mean_curves(test), "validation")
+    (row,) = summarise(at_thresholds(test, thresholds), mean_curves(test), "validation")
     assert (row["threshold"], row["iou"], row["intervals"]) == (0.1, 0.2, {"iou": None})
     assert row["test_sweep"] == {"threshold": 0.3, "iou": 0.9}
 

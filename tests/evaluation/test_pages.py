@@ -1,5 +1,7 @@
 """The report and the preference study, in a real browser."""
 
+import base64
+import io
 import json
 import os
 from dataclasses import replace
@@ -8,13 +10,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import block, shapehd_cli
+from PIL import Image
 
 from shapehd.errors import ShapeHDError
-from shapehd.evaluation.baselines import Library
+from shapehd.evaluation.baselines import BASELINES, RetrievalIndex
+from shapehd.evaluation.benchmarks.published import Published
 from shapehd.evaluation.benchmarks.renders import rendered
-from shapehd.evaluation.report.activations import lit_where
+from shapehd.evaluation.report.activations import saliency_overlay
 from shapehd.evaluation.report.page import ranked_cases, write_report
 from shapehd.evaluation.report.study import tally, write_study
+from shapehd.evaluation.report.tables import text_tables
 from shapehd.evaluation.scoring import Method, run_benchmark
 from shapehd.models.model import weights_folder
 
@@ -38,22 +43,65 @@ def odd(data):
     )
 
 
-def test_the_report_shows_names_as_text_and_its_shapes_turn(
-    page, odd, project, data, model, tmp_path
-):
+class ForAnyModel(Published):
+    def is_comparable(self, model, data):
+        return True
+
+
+@pytest.fixture
+def report(page, odd, project, data, model, tmp_path):
+    """Open a report that compares two models, and return its results."""
     methods = {"shapehd": Method(model), ODD: Method(model)}
-    results = run_benchmark(replace(odd, name="odd"), methods, Library(data, False, tmp_path), 2)
-    write_report(tmp_path, results, data, weights_folder(project / "workspace"))
+    paper = ForAnyModel(odd.examples.category.iloc[0], "table 9", {"chamfer": 0.987})
+    index = RetrievalIndex(data, False, tmp_path)
+    results = run_benchmark(replace(odd, name="odd", published=[paper]), methods, index, 2)
+    write_report(tmp_path, results, data, weights_folder(project / "workspace"), [f"Note {ODD}"])
     page.goto((tmp_path / "report.html").as_uri())
+    return results
+
+
+def test_the_report_explains_itself_and_fits_a_phone(page, report, tmp_path):
+    assert page.inner_text(".notice") == f"Note {ODD}"
+    assert [text[:12] for text in page.locator(".verdicts b").all_inner_texts()] == [
+        "From an imag",
+        "From a depth",
+    ]
+    assert {"IoU", "Chamfer", "EMD", "F-score", *BASELINES} < {
+        *page.locator("dt").all_inner_texts()
+    }
+    assert page.locator(".charts figcaption").count() == len(list(tmp_path.glob("*.pdf"))) == 9
+    assert (tmp_path / "iou-image.pdf").read_bytes().startswith(b"%PDF")
+    assert pd.read_csv(tmp_path / "scores.csv").iou[0] == pytest.approx(report.summary[0]["iou"])
+    published = page.locator("tr", has_text="table 9; trained on ShapeNet")
+    assert "0.987" in published.inner_text() and "0.987" in text_tables(report.summary)
+
+    page.set_viewport_size({"width": 360, "height": 640})
+    overflows = "parts => parts.filter(part => part.scrollWidth > part.clientWidth).length"
+    assert page.locator("html, .wide").evaluate_all(overflows) == 0
+    page.get_by_text("Worst cases").nth(1).click()
+    assert abs(page.locator("#depth-worst").bounding_box()["y"]) < 2
+
+
+def test_every_shape_prints_without_being_scrolled_to(page, report):
+    page.emulate_media(media="print")
+    stills = page.locator(".shape img:visible")
+    assert stills.count() == page.locator("canvas").count() > 20
+    assert not page.locator("canvas:visible").count()
+    for uri in stills.evaluate_all("images => images.map(image => image.src)"):
+        still = Image.open(io.BytesIO(base64.b64decode(uri.partition(",")[2])))
+        assert (np.asarray(still).min(axis=2) < 230).mean() > 0.02
+
+
+def test_the_report_shows_names_as_text_and_its_shapes_turn(page, report):
     assert page.locator("th", has_text=ODD).count() > 8 and not page.locator("img[src=x]").count()
-    assert f"{results.summary[0]['iou']:.3f}" in page.locator("tr.ours").first.inner_text()
+    assert f"{report.summary[0]['iou']:.3f}" in page.locator("tr.ours").first.inner_text()
     assert page.evaluate("[...document.images].every(image => image.naturalWidth)")
     assert (
         page.locator(".course canvas").count() == 3 and page.locator(".units figure").count() == 8
     )
 
     prediction, truth = page.locator(".case").first.locator("canvas").all()
-    truth.scroll_into_view_if_needed()
+    page.locator(".case").first.scroll_into_view_if_needed()
     page.wait_for_selector(".case canvas[width]")
     before = truth.evaluate(PAINTED)
     prediction.drag_to(
@@ -71,7 +119,7 @@ def test_cases_are_ranked_and_one_bad_shape_does_not_fill_the_worst():
 def test_a_units_picture_is_bright_where_its_influence_is():
     influence = np.zeros((64, 64))
     influence[10:14, 40:44] = 1
-    lit = lit_where(np.full((64, 64, 3), 200), influence)
+    lit = saliency_overlay(np.full((64, 64, 3), 200), influence)
     assert lit[12, 42, 0] == 200 and lit[42, 12, 0] == 70
 
 

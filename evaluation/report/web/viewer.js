@@ -20,12 +20,12 @@ async function surfaceOf(packed) {
     for (let axis = 0; axis < 3; axis++) {
       const next = at + strides[axis];
       if (cells[at] > LEVEL === cells[next] > LEVEL) continue;
-      const place = [Math.floor(at / strides[0]) - nx / 2, Math.floor(at / nz) % ny - ny / 2, at % nz - nz / 2];
-      place[axis] += (LEVEL - cells[at]) / (cells[next] - cells[at]);
+      const position = [Math.floor(at / strides[0]) - nx / 2, Math.floor(at / nz) % ny - ny / 2, at % nz - nz / 2];
+      position[axis] += (LEVEL - cells[at]) / (cells[next] - cells[at]);
       const outside = cells[at] > LEVEL ? next : at;
       const normal = strides.map(stride => smooth[outside - stride] - smooth[outside + stride]);
       const length = Math.hypot(...normal) || 1;
-      points.push(...place, ...normal.map(part => part / length));
+      points.push(...position, ...normal.map(part => part / length));
     }
   }
   return { points: Float32Array.from(points), radius: Math.hypot(nx - 5, ny - 5, nz - 5) / 2 };
