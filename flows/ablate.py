@@ -12,7 +12,7 @@ from shapehd.errors import ShapeHDError
 from shapehd.evaluation.benchmarks.selection import choose_benchmark
 from shapehd.flows.evaluate import Evaluation, evaluate
 from shapehd.flows.orchestration.locks import waiting_for
-from shapehd.flows.parameters import Changes, Folder, Resolved, resolve_parameters
+from shapehd.flows.parameters import Benchmarks, Changes, Folder, Resolved, resolve_parameters
 from shapehd.flows.tracking.runs import tracked_run
 from shapehd.flows.train import train_stage
 from shapehd.models.storage import catalogue
@@ -39,6 +39,7 @@ def ablate(
     pix3d: Path | None = None,
     pascal3d: Path | None = None,
     categories: Sequence[str] = (),
+    benchmarks: Benchmarks = None,
     resolved: Resolved = None,
 ) -> Evaluation:
     """Train the newest model again without each part, and compare. Stages are shared."""
@@ -52,9 +53,8 @@ def ablate(
             if part in parts
         }
         _check(parts, config)
-        choose_benchmark(
-            data, config.evaluate, pix3d, pascal3d, categories
-        )  # Fail before training.
+        roots = {"pix3d": pix3d, "pascal3d": pascal3d} | (benchmarks or {})
+        choose_benchmark(data, config.evaluate, roots, categories)  # To fail before training.
         with tracked_run(space, "ablate", config.model_dump()):
             folders = {}
             for name, variant in variants.items():
@@ -72,6 +72,7 @@ def ablate(
                 pix3d=pix3d,
                 pascal3d=pascal3d,
                 categories=categories,
+                benchmarks=benchmarks,
                 resolved=resolved,
             )
 

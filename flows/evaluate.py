@@ -12,7 +12,7 @@ from pydantic import Field
 
 from shapehd import DEFAULT_WORKSPACE
 from shapehd.errors import ShapeHDError
-from shapehd.evaluation.baselines import BASELINES, Library
+from shapehd.evaluation.baselines import BASELINES, RetrievalIndex
 from shapehd.evaluation.benchmarks.selection import choose_benchmark
 from shapehd.evaluation.method_names import named
 from shapehd.evaluation.metrics.protocol import METRICS
@@ -22,6 +22,7 @@ from shapehd.evaluation.summary import Summary
 from shapehd.flows.orchestration import artifacts
 from shapehd.flows.orchestration.locks import waiting_for
 from shapehd.flows.parameters import (
+    Benchmarks,
     Changes,
     Defaults,
     Folder,
@@ -78,6 +79,7 @@ def evaluate(
     register: Annotated[
         bool | None, Field(description="By default, only the newest model is, when scored alone.")
     ] = None,
+    benchmarks: Benchmarks = None,
     defaults: Defaults = None,
     resolved: Resolved = None,
 ) -> Evaluation:
@@ -87,23 +89,24 @@ def evaluate(
     if register := not (model or against) if register is None else register:
         check_artifact_store(space)
     sources = {MODEL: model, **named(against, taken=[MODEL, REFINED, *BASELINES])}
-    splits = ["val"] if pix3d or pascal3d else ["val", "test"]
+    roots = {"pix3d": pix3d, "pascal3d": pascal3d} | (benchmarks or {})
+    splits = ["val"] if any(roots.values()) else ["val", "test"]
     with waiting_for(space, "models"), ExitStack() as stack:
         compared = stack.enter_context(open_comparison(space, sources, resolved, splits, state))
         ours, folder, data = compared.models[MODEL], compared.folders[MODEL], compared.data
         methods = {MODEL: Method(ours)} | ({REFINED: Method(ours, refine=True)} if refine else {})
         methods |= {name: Method(other) for name, other in compared.models.items()}
         config = compared.config
-        benchmark = choose_benchmark(data, config, pix3d, pascal3d, categories)
+        benchmark = choose_benchmark(data, config, roots, categories)
 
         params = config.model_dump() | {"model": ours.origin, "benchmark": benchmark.name}
         run = stack.enter_context(tracked_run(space, "evaluate", params))
         run.log_dataset(data, "evaluation")
-        library = Library(data, ours.network.direct, space.cache)
-        results = run_benchmark(benchmark, methods, library, config.views)
+        index = RetrievalIndex(data, ours.network.direct, space.cache)
+        results = run_benchmark(benchmark, methods, index, config.views)
         variety = [benchmark.name] * (benchmark.name != "test") + [*map(safe_name, categories)]
         report = space.reports / "-".join([safe_name(ours.origin["id"]), *variety])
-        write_report(report, results, data, folder)
+        write_report(report, results, data, folder, compared.notes)
         for path in sorted(report.glob("[!.]*")):
             run.log_file(path)
         run.log_metrics(score_metrics(results.summary))

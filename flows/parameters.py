@@ -36,6 +36,9 @@ Resolved = Annotated[
 State = Annotated[
     str | None, Field(description="A state of the dataset. By default, the current one.")
 ]
+Benchmarks = Annotated[
+    dict[str, Path] | None, Field(description="A photo benchmark's name, and its path.")
+]
 Refine = Annotated[bool, Field(description="Also score refined shapes, which takes far longer.")]
 
 

@@ -8,12 +8,14 @@ from shapehd.flows.orchestration.flow import flow
 
 from shapehd import DEFAULT_WORKSPACE
 from shapehd.errors import ShapeHDError
-from shapehd.flows.evaluate import evaluate
+from shapehd.evaluation.report.tables import seeds_table
+from shapehd.flows.evaluate import evaluate, score_metrics
 from shapehd.flows.orchestration.locks import waiting_for
 from shapehd.flows.parameters import Changes, Folder, Resolved, resolve_parameters
 from shapehd.flows.registry import warm_start
 from shapehd.flows.tracking.runs import tracked_run
 from shapehd.flows.train import train
+from shapehd.seeds import fingerprint
 from shapehd.settings.resolution import ResolvedSettings
 from shapehd.store.dataset import Dataset
 from shapehd.workspace import Workspace
@@ -52,6 +54,13 @@ def seeds(
             for seed, own in runs.items():
                 folder = train(workspace, state=data.state, resolved=own)
                 evaluations[seed] = evaluate(
-                    workspace, state=data.state, model=folder and folder.name, resolved=own
+                    workspace, state=data.state, model=folder.name if folder else None, resolved=own
                 )
-            raise NotImplementedError
+            table = seeds_table([evaluation.summary for evaluation in evaluations.values()])
+            models = {seed: evaluation.model for seed, evaluation in evaluations.items()}
+            table.write(report := space.reports / f"seeds-{fingerprint(models)}", "seeds")
+            for path in sorted(report.glob("seeds.*")):
+                run.log_file(path)
+            spreads = [row | row["sd"] for row in table.rows]
+            run.log_metrics(score_metrics(table.rows) | score_metrics(spreads, "sd_"))
+    return SeedResults(models, table.text(), report)

@@ -1,4 +1,4 @@
-"""What excites the units of the shape encoder's last layer (ShapeHD, section 6)."""
+"""Finds the inputs that most activate the shape encoder's last layer (ShapeHD, section 6)."""
 
 from typing import NamedTuple
 
@@ -18,56 +18,58 @@ from shapehd.store.dataset import Dataset
 
 _MOST_VIEWS = 600
 _UNITS = 8
-_VIEWS_A_UNIT = 4
+_VIEWS_PER_UNIT = 4
 
 
 class Unit(NamedTuple):
     number: int
     pictures: list[Picture]
-    """The views of different shapes that excite it most, dimmed where it does not look."""
+    """These views of different shapes activate it most, and are dim where its gradient is small."""
 
 
 def most_selective_units(model: Model, data: Dataset) -> list[Unit]:
-    """Return the units whose strongest answers to validation views stand out most."""
-    encoder, size = fused_for_inference(model.shape_net, model.device), model.network.image_size
-    examples = spread(data.examples("val"), _MOST_VIEWS)
+    """Return the units whose top activations on validation views most exceed their median.
+
+    There are none if the shape network does not expose its encoder's features.
+    """
+    network, size = fused_for_inference(model.shape_net, model.device), model.network.image_size
+    examples, reads_sketches = spread(data.examples("val"), _MOST_VIEWS), "depth" in model.inputs
 
     def maps(row: int) -> Float[Tensor, "c s s"]:
         view = data.view(examples.shape_id.iloc[row], examples["view"].iloc[row])
         crop = Crop.around(view.silhouette)
-        if model.network.direct:
-            return image_input(view.rgb, crop, size)
-        return depth_input(view.ray_depth, "ray", view.intrinsics[0, 0], crop, size)
+        if reads_sketches:
+            return depth_input(view.ray_depth, "ray", view.intrinsics[0, 0], crop, size)
+        return image_input(view.rgb, crop, size)
 
     def peaks(seen: Float[Tensor, "c s s"]) -> Float[Tensor, "units"]:
-        return (
-            encoder.encoder_features(seen[None].to(model.device))[0].amax(dim=(1, 2)).float().cpu()
-        )
+        features = network.encoder_features(seen[None].to(model.device))
+        return seen.new_empty(0) if features is None else features[0].amax(dim=(1, 2)).float().cpu()
 
     def picture(row: int, unit: int) -> Picture:
         peaks(seen := maps(row).requires_grad_())[unit].backward()
         assert seen.grad is not None
-        plain = seen.detach().numpy()
-        if model.network.direct:
-            return lit_where(127.5 * (plain.transpose(1, 2, 0) + 1), seen.grad.norm(dim=0).numpy())
-        return lit_where(
-            draw_sketch(plain)["normals"], (seen.grad * seen.detach()).norm(dim=0).numpy()
-        )
+        plain, gradient = seen.detach().numpy(), seen.grad.numpy()
+        if reads_sketches:
+            saliency = np.linalg.norm(gradient * plain, axis=0)
+            return saliency_overlay(draw_sketch(plain)["normals"], saliency)
+        image = 127.5 * (plain.transpose(1, 2, 0) + 1)
+        return saliency_overlay(image, np.linalg.norm(gradient, axis=0))
 
-    if encoder.encoder_features(maps(0)[None].to(model.device)) is None:
+    if not len(peaks(maps(0))):
         return []
-    answers = pd.DataFrame(np.array([peaks(maps(row)).numpy() for row in range(len(examples))]))
-    standing_out = (answers.quantile(0.98) - answers.median()).nlargest(_UNITS)
+    activations = pd.DataFrame(np.array([peaks(maps(row)).numpy() for row in range(len(examples))]))
+    selectivity = (activations.quantile(0.98) - activations.median()).nlargest(_UNITS)
     units = []
-    for unit in standing_out.index:
-        best_views = answers[unit].groupby(examples.shape_id.to_numpy()).idxmax()
-        rows = answers[unit][best_views].nlargest(_VIEWS_A_UNIT).index
+    for unit in selectivity.index:
+        best_views = activations[unit].groupby(examples.shape_id.to_numpy()).idxmax()
+        rows = activations[unit][best_views].nlargest(_VIEWS_PER_UNIT).index
         units.append(Unit(int(unit), [picture(row, unit) for row in rows]))
     return units
 
 
-def lit_where(picture: np.ndarray, influence: Float[np.ndarray, "s s"]) -> Picture:
-    """Dim a picture outside the region that has at least half of the greatest influence."""
-    smooth = gaussian_filter(influence, len(influence) / 20)
+def saliency_overlay(picture: np.ndarray, saliency: Float[np.ndarray, "s s"]) -> Picture:
+    """Dim a picture outside the region that has at least half of the peak saliency."""
+    smooth = gaussian_filter(saliency, len(saliency) / 20)
     light = np.clip(0.35 + 8 * (smooth / (smooth.max() or 1) - 0.45), 0.35, 1)
     return (picture * light[..., None]).astype(np.uint8)

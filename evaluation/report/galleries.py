@@ -1,4 +1,4 @@
-"""Sheets of pictures that show a model at a glance."""
+"""Draws contact sheets of a model's predictions."""
 
 import pandas as pd
 import torch
@@ -13,13 +13,13 @@ from shapehd.models.shape import draw_sketch
 from shapehd.store.dataset import Dataset
 from shapehd.voxelize.picture import GREY, draw_grid
 
-_TITLES = {"image": "from the image", "depth": "from true depth"}
+_TITLES = {"image": "from the image", "depth": "from the depth map"}
 
 
 def sketch_sheet(
     network: SketchNetwork, device: torch.device, data: Dataset, examples: pd.DataFrame
 ) -> Image.Image:
-    """Show predicted sketches beside the true ones."""
+    """Show predicted sketches beside the ground truth."""
     network, size, rows = fused_for_inference(network, device), network.config.image_size, []
     for example in examples.itertuples():
         view = data.view(example.shape_id, example.view)
@@ -42,7 +42,7 @@ def sample_sheet(prior: Prior, device: torch.device) -> Image.Image | None:
 
 
 def gallery(model: Model, data: Dataset, examples: pd.DataFrame) -> Image.Image:
-    """Show each example's input, predicted sketches, predicted shapes, and the truth."""
+    """Show each example's input, predicted sketches, predicted shapes, and the ground truth."""
     rows = []
     for example in examples.itertuples():
         view = data.view(example.shape_id, example.view)
@@ -50,5 +50,7 @@ def gallery(model: Model, data: Dataset, examples: pd.DataFrame) -> Image.Image:
         row = {"input": view.rgb, **shapes["image"].sketch_pictures()}
         for source, shape in shapes.items():
             row[_TITLES[source]] = draw_grid(shape.occupancy, shape.surface_level)
-        rows.append(row | {"truth": draw_grid(data.occupancy(example.shape_id), 0.5, color=GREY)})
+        rows.append(
+            row | {"ground truth": draw_grid(data.occupancy(example.shape_id), 0.5, color=GREY)}
+        )
     return titled_sheet(rows)

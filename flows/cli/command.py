@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from shapehd import DEFAULT_WORKSPACE
+from shapehd.evaluation.benchmarks.catalog import photo_benchmarks
 from shapehd.settings.arguments import add_setting
 
 Option = Callable[[ArgumentParser], object]
@@ -61,12 +62,18 @@ WORKSPACE = option(
     help="the folder for all that a project writes (default: %(default)s)",
 )
 OVERWRITE = flag("--overwrite", "replace files that shapehd did not write")
-BENCHMARKS = (
-    option("--pix3d", type=Path, metavar="DIR", help="test on Pix3D, by default on its chairs"),
-    option("--pascal3d", type=Path, metavar="DIR", help="test on PASCAL 3D+"),
-    option("--categories", type=comma_list, default=[], metavar="LIST", help="test on these alone"),
-)
 
 
-def benchmark_parameters(arguments: Namespace) -> dict[str, Any]:
-    return {name: getattr(arguments, name) for name in ("pix3d", "pascal3d", "categories")}
+def add_benchmark_options(parser: ArgumentParser) -> None:
+    """Add an option for each file in `evaluation/benchmarks`, and one for a user's own reader."""
+    for name, purpose in photo_benchmarks().items():
+        parser.add_argument(f"--{name}", type=Path, metavar="PATH", help=purpose.replace("%", "%%"))
+    add, purpose = parser.add_argument, "test on a photo benchmark that your own function reads"
+    add("--benchmark", nargs=2, metavar=("MODULE:FUNCTION", "PATH"), help=purpose)
+    add("--categories", type=comma_list, default=[], metavar="LIST", help="test on these alone")
+
+
+def benchmark_paths(arguments: Namespace) -> dict[str, Path]:
+    paths = {name: getattr(arguments, name) for name in photo_benchmarks()}
+    paths |= dict([arguments.benchmark] if arguments.benchmark else [])
+    return {name: Path(path) for name, path in paths.items() if path}

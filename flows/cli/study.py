@@ -7,11 +7,11 @@ from typing import Any
 
 from shapehd.errors import ShapeHDError
 from shapehd.flows.cli.command import (
-    BENCHMARKS,
     MODEL_HELP,
     OVERWRITE,
     WORKSPACE,
-    benchmark_parameters,
+    add_benchmark_options,
+    benchmark_paths,
     command,
     flag,
     option,
@@ -28,7 +28,7 @@ _PAGE = Path("study.html")
     option("--out", type=Path, metavar="FILE", help=f"default: {_PAGE}"),
     option("--trials", type=int, default=40, metavar="N", help="default: %(default)s"),
     flag("--depth", "complete depth maps, instead of reading images"),
-    *BENCHMARKS,
+    add_benchmark_options,
     OVERWRITE,
     add_device_option,
 )
@@ -47,11 +47,10 @@ def study(arguments: Namespace) -> None:
     if not (arguments.out or arguments.overwrite):
         outputs.check_replaceable([out], "name another with --out, or give --overwrite")
     resolved = resolved_settings(arguments, ["evaluate", "device"])
-    test_set = benchmark_parameters(arguments)
-    on_renders = not (test_set["pix3d"] or test_set["pascal3d"])
-    sources, splits = named(arguments.models), ["test"] * on_renders
+    paths = benchmark_paths(arguments)
+    sources, splits = named(arguments.models), [] if paths else ["test"]
     with open_comparison(Workspace(arguments.workspace), sources, resolved, splits) as compared:
-        benchmark = choose_benchmark(compared.data, compared.config, *test_set.values())
+        benchmark = choose_benchmark(compared.data, compared.config, paths, arguments.categories)
         kind: Any = "depth" if arguments.depth else "image"
         count = write_study(out, benchmark, compared.models, kind, arguments.trials)
     if not arguments.out:

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 from shapehd.flows.cli.building import SOURCE, VIEWS
 from shapehd.flows.cli.command import (
-    BENCHMARKS,
     MODEL_HELP,
     WORKSPACE,
-    benchmark_parameters,
+    add_benchmark_options,
+    benchmark_paths,
     comma_list,
     command,
     flag,
@@ -74,7 +74,7 @@ def train(arguments: Namespace) -> None:
     resolved = resolved_settings(arguments, ResolvedSettings.TRAINING)
     if arguments.seeds:
         results = run_flow("seeds", arguments, "models", values=arguments.seeds, resolved=resolved)
-        print(f"\n{results.table}\n")
+        print(f"\n{results.table}\nAfter ± is the standard deviation over the seeds.\n")
         for seed, model in results.models.items():
             print(f"Seed {seed}:   {model}")
         print(f"Tables:   {short(results.report)}")
@@ -98,7 +98,7 @@ def train(arguments: Namespace) -> None:
         help="another model, to compare by paired differences",
     ),
     flag("--register", "register the model, even with --model or --against"),
-    *BENCHMARKS,
+    add_benchmark_options,
     _REFINE,
     _JSON,
     add_device_option,
@@ -116,7 +116,8 @@ def evaluate(arguments: Namespace) -> None:
         register=arguments.register or None,
         refine=arguments.refine,
         resolved=resolved_settings(arguments, ["evaluate", "device"]),
-        **benchmark_parameters(arguments),
+        benchmarks=benchmark_paths(arguments),
+        categories=arguments.categories,
     )
     _print_evaluation(evaluation, arguments)
 
@@ -125,7 +126,7 @@ def evaluate(arguments: Namespace) -> None:
     "train the newest model again without some parts, and compare",
     WORKSPACE,
     option("parts", nargs="+", choices=("naturalness", "sketches", "refinement")),
-    *BENCHMARKS,
+    add_benchmark_options,
     _JSON,
     add_device_option,
     add_settings_options,
@@ -134,7 +135,8 @@ def ablate(arguments: Namespace) -> None:
     from shapehd.flows.cli.launch import resolved_settings, run_flow
 
     resolved = resolved_settings(arguments, ["evaluate", "device"])
-    parameters = {"parts": arguments.parts, "resolved": resolved, **benchmark_parameters(arguments)}
+    parameters = {"parts": arguments.parts, "resolved": resolved}
+    parameters |= {"benchmarks": benchmark_paths(arguments), "categories": arguments.categories}
     _print_evaluation(run_flow("ablate", arguments, "models", **parameters), arguments)
 
 

@@ -37,6 +37,8 @@ def deployment(
     settings = _optional(Config.model_json_schema(ref_template="#/definitions/{model}"))
     schema.definitions = (schema.definitions or {}) | settings.pop("$defs") | {"Settings": settings}
     schema.properties["settings"]["anyOf"][0] = {"$ref": "#/definitions/Settings"}
+    if benchmarks := schema.properties.get("benchmarks"):
+        benchmarks["anyOf"][0]["additionalProperties"]["pattern"] = _ABSOLUTE
     schema.properties["resolved"]["anyOf"][0] = {"type": "object"}  # Only a flow passes it.
     return made
 

@@ -20,7 +20,9 @@ def files_in(folder):
 
 def test_reconstruct_replaces_only_its_own_files(project, data, tmp_path):
     def cli(*words, **options):
-        return shapehd_cli("reconstruct", *words, "-w", project / "workspace", cwd=tmp_path, **options)
+        return shapehd_cli(
+            "reconstruct", *words, "-w", project / "workspace", cwd=tmp_path, **options
+        )
 
     Image.fromarray(data.view("jig/0.OBJ", 0).rgb).save(tmp_path / "chair.jpg")
     (mesh := tmp_path / "chair.glb").write_text("mine")
@@ -55,7 +57,9 @@ def test_export_leaves_anothers_index_alone(data, tmp_path, text):
 
 def test_an_export_is_of_one_dataset_and_spares_what_was_added_to_it(project, tmp_path):
     def listed():
-        return [row["shape_id"] for row in json.loads((tmp_path / "shapes.json").read_text())["shapes"]]
+        return [
+            row["shape_id"] for row in json.loads((tmp_path / "shapes.json").read_text())["shapes"]
+        ]
 
     data = shapehd.open_dataset(project / "workspace")
     export(data, tmp_path, ["hook/1.OBJ"])
@@ -81,10 +85,15 @@ def test_the_samples_never_replace_the_users_own(tmp_path):
     assert files_in(tmp_path) == {"chair/0001.ply"}
 
 
-@pytest.mark.parametrize("name", ["dataset/dataset.json", "reports/check-2.png", "dataset/states/x"])
+@pytest.mark.parametrize(
+    "name", ["dataset/dataset.json", "reports/check-2.png", "dataset/states/x"]
+)
 def test_a_folder_with_files_of_a_workspaces_names_does_not_become_one(tmp_path, name):
     (tmp_path / name).parent.mkdir(parents=True)
     (tmp_path / name).write_text("{}")
-    with pytest.raises(ShapeHDError, match=f"its own {name}"), Workspace(tmp_path).locked("dataset"):
+    with (
+        pytest.raises(ShapeHDError, match=f"its own {name}"),
+        Workspace(tmp_path).locked("dataset"),
+    ):
         pass
     assert files_in(tmp_path) == {name}

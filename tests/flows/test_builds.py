@@ -21,9 +21,8 @@ from shapehd.meshes.digests import Digests
 from shapehd.meshes.sources import find_sources
 from shapehd.meshes.tree import Tree
 from shapehd.render.variant import FAST, SCALAR
-from shapehd.store.shards import read_records
 from shapehd.settings.nested import merge
-from shapehd.store.shards import shard_paths
+from shapehd.store.shards import read_records, shard_paths
 from shapehd.store.states import prune
 
 pytestmark = pytest.mark.usefixtures("flows")

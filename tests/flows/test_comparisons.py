@@ -1,7 +1,6 @@
 """Comparing models: on shapes that none has seen, and with no effect on the registry."""
 
 import json
-import os
 import shutil
 
 import pandas as pd
@@ -26,18 +25,28 @@ def test_another_workspaces_model_is_not_tested_on_its_own_training_shapes(
 
     # Two of its training shapes come back in another format, at another size, under other names.
     seen = [int(shape_id[-5]) for shape_id in data.shape_ids("train")[:2]]
-    seeds = {"test/copy": seen[0], "test/new": 11, "val/copy": seen[1], "val/new": 12, "train/a": 13}
+    seeds = {
+        "test/copy": seen[0],
+        "test/new": 11,
+        "val/copy": seen[1],
+        "val/new": 12,
+        "train/a": 13,
+    }
     for name, seed in seeds.items():
         write_triangles(tmp_path / f"meshes/thing/{name}.stl", 3 * lopsided(seed))
     source = {"split": "source", "up": "z", "front": "-y"}
     dataset(space := tmp_path / "other", tmp_path / "meshes", 2, settings={"source": source})
 
-    own = shutil.copytree(project / "workspace", tmp_path / "own", ignore=shutil.ignore_patterns(".*"))
+    own = shutil.copytree(
+        project / "workspace", tmp_path / "own", ignore=shutil.ignore_patterns(".*")
+    )
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{own}/mlflow.db")
     with connected(Workspace(own)) as client:
         before = versions.versions(client)
         found = evaluate(space, model=str(own))
-        assert set(pd.read_parquet(found.report / "scores.parquet").shape_id) == {"thing/test/new.stl"}
+        assert set(pd.read_parquet(found.report / "scores.parquet").shape_id) == {
+            "thing/test/new.stl"
+        }
         assert found.notes[0].startswith("1 of the 2 test shapes are left out")
         assert found.version is None and versions.versions(client) == before
         assert evaluate(space, model=str(own), register=True).version == "1"

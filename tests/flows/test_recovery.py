@@ -7,7 +7,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import mlflow
 import pytest
 import torch
 from helpers import config_of, mlflow_runs, shapehd_cli, write_lopsided
@@ -17,8 +16,7 @@ from shapehd import machine
 from shapehd.errors import ShapeHDError
 from shapehd.flows.build.runners import gpu_workers
 from shapehd.flows.orchestration.work_pools import host_lock
-from shapehd.flows.registry.packaging import register
-from shapehd.flows.tracking.client import check_artifact_store, connected, experiment_id, open_store
+from shapehd.flows.tracking.client import check_artifact_store, experiment_id, open_store
 from shapehd.flows.tracking.runs import deliver_late, tracked_run
 from shapehd.models import device
 from shapehd.models.storage.catalogue import weights_folder
@@ -31,7 +29,9 @@ def truncate(path):
 
 
 @pytest.mark.usefixtures("flows")
-@pytest.mark.parametrize("names", ["shapes.parquet", "views.parquet dataset.json", "splits.parquet"])
+@pytest.mark.parametrize(
+    "names", ["shapes.parquet", "views.parquet dataset.json", "splits.parquet"]
+)
 def test_damaged_tables_are_written_again(workspace, data, names):
     from shapehd.flows.dataset import dataset
 
@@ -44,7 +44,9 @@ def test_damaged_tables_are_written_again(workspace, data, names):
     assert (workspace / "dataset/splits.parquet").stat().st_size == ledger
 
 
-@pytest.mark.parametrize("names", ["model.safetensors", "model.json", "model.json prior-*/weights.*"])
+@pytest.mark.parametrize(
+    "names", ["model.safetensors", "model.json", "model.json prior-*/weights.*"]
+)
 def test_a_damaged_model_or_checkpoint_is_made_again(workspace, data, model, names):
     for name in names.split():
         truncate(next(workspace.glob(f"[wc]*/**/{name}")))
@@ -69,7 +71,9 @@ def log_one_file(client, experiment, path):
     return lambda: [file.path for file in client.list_artifacts(run)]
 
 
-def test_a_shared_database_keeps_its_artifacts_and_is_never_taken_for_a_moved_one(workspace, tmp_path):
+def test_a_shared_database_keeps_its_artifacts_and_is_never_taken_for_a_moved_one(
+    workspace, tmp_path
+):
     (tmp_path / "team/mlartifacts").mkdir(parents=True)
     shutil.copy(workspace / "mlflow.db", tmp_path / "team")
     client = open_store(uri := f"sqlite:///{tmp_path}/team/mlflow.db")

@@ -2,16 +2,16 @@
 
 import os
 import re
-from contextlib import contextmanager
-import httpx
 import shutil
 import signal
 import subprocess
 import sys
 import tempfile
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+import httpx
 import mlflow
 import pytest
 from helpers import SHAPEHD, answers, free_port, mlflow_runs, shapehd_cli, wait_until

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from helpers import config_of, shapehd_cli
 
 import shapehd
@@ -61,7 +60,9 @@ def l1(prediction, truth):
 """
 
 
-def test_the_manuals_example_is_trained_compared_registered_and_served(workspace, servers, tmp_path):
+def test_the_manuals_example_is_trained_compared_registered_and_served(
+    workspace, servers, tmp_path
+):
     (tmp_path / "my_module.py").write_text(MODULE)
     env = servers | {"MLFLOW_TRACKING_URI": f"sqlite:///{workspace}/mlflow.db"}
     trained, compared, registered = (
@@ -78,7 +79,8 @@ def test_the_manuals_example_is_trained_compared_registered_and_served(workspace
     # Where the module is merely lying about, only MLflow's loader runs it, from its own copy.
     (tmp_path / "my_module.py").write_text("open('ran', 'w')")
     shutil.copy(tmp_path / "my_module.py", folder)
-    (tmp_path / "script.py").write_text(script := """
+    (tmp_path / "script.py").write_text(
+        script := """
 import mlflow, shapehd
 for source in ("workspace", "models:/shapehd/2"):
     try:
@@ -87,7 +89,8 @@ for source in ("workspace", "models:/shapehd/2"):
         print(error)
 served = mlflow.pyfunc.load_model("models:/shapehd/2")
 assert served.predict(served.input_example)["shape"][0].startswith(b"glTF")
-""")
+"""
+    )
     for words in (["-c", script], ["script.py"]):
         run = shapehd_cli(*words, cwd=tmp_path, env=env, program=sys.executable)
         assert run.stdout.count("cannot import my_module:MyNet") == 2
@@ -116,8 +119,12 @@ def test_a_sketch_network_a_loss_and_a_prior_plug_in(project, data, tmp_path, mo
     for stage in STAGES:
         trainer.train(stage)
     curves = {stage: stage_curves(trainer.folder(stage)) for stage in STAGES}
-    assert set(curves["sketch"]) == {"loss", "waiting"} and curves["finetune"]["naturalness"][1] > 0.5
-    assert shapehd.load_model(tmp_path).reconstruct(data.view("jig/0.OBJ", 0).rgb, box=(9, 9, 240, 240))
+    assert (
+        set(curves["sketch"]) == {"loss", "waiting"} and curves["finetune"]["naturalness"][1] > 0.5
+    )
+    assert shapehd.load_model(tmp_path).reconstruct(
+        data.view("jig/0.OBJ", 0).rgb, box=(9, 9, 240, 240)
+    )
     with pytest.raises(ShapeHDError, match=r"\(batch, n, n, n\), not \(2, 64, 64\)"):
         check_trainable(config.changed({"network": {"shape_net": "others:Flat"}}))
 
@@ -136,14 +143,19 @@ print(json.dumps({stage: code_digest(stage, config) for stage in STAGES}))
 
     def digests():
         env = {"PYTHONPATH": str(tmp_path), "PYTHONDONTWRITEBYTECODE": "1"}
-        return json.loads(shapehd_cli("-c", script, cwd=tmp_path, env=env, program=sys.executable).stdout)
+        return json.loads(
+            shapehd_cli("-c", script, cwd=tmp_path, env=env, program=sys.executable).stdout
+        )
 
     before = digests()
     for edits, expected in [
         ({"shapehd/models/training/losses.py": ("Return the binary", "Give the binary")}, []),
         ({"shapehd/models/training/losses.py": ("+ 1e-3) **", "+ 1e-2) **")}, ["shape"]),
         (
-            {"shapehd/models/networks/critic.py": ("SLOPE = 0.2", "SLOPE = 0.1"), "helper.py": ("2", "3")},
+            {
+                "shapehd/models/networks/critic.py": ("SLOPE = 0.2", "SLOPE = 0.1"),
+                "helper.py": ("2", "3"),
+            },
             ["sketch", "prior"],
         ),
     ]:
@@ -179,7 +191,10 @@ def test_a_warm_start_takes_the_models_network_weights_and_history(project, data
     given = {"warm_start": {"model": str(parent)}, **{stage: {"steps": 2} for stage in STAGES[:3]}}
     resolved = warm_start.with_network(space, resolve(space, given))
     config = warm_start.prepared(space, resolved, data).config
-    assert config.network == model.network and (config.shape.steps, config.finetune.steps) == (2, 10)
+    assert config.network == model.network and (config.shape.steps, config.finetune.steps) == (
+        2,
+        10,
+    )
     with pytest.raises(ShapeHDError, match="none of the dataset's 6 shapes is in the val split"):
         Trainer(space, config, moved).train("sketch")
 
@@ -187,7 +202,9 @@ def test_a_warm_start_takes_the_models_network_weights_and_history(project, data
     trainer = Trainer(space, config, moved)
     for stage in STAGES:
         trainer.train(stage)
-    first, fresh = (stage_curves(f)["loss"][1] for f in (trainer.folder("shape"), parent / "history/shape"))
+    first, fresh = (
+        stage_curves(f)["loss"][1] for f in (trainer.folder("shape"), parent / "history/shape")
+    )
     assert first < 0.7 * fresh
     assert shapehd.load_model(tmp_path).origin["started_from"] == model.origin["id"]
     seen = data.copies_of(Provenance.read(trainer.model_folder, data).trained)

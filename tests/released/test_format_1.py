@@ -23,7 +23,9 @@ PLAIN = {"network": {"lift": False}, "finetune": {"steps": 4}}
 @pytest.fixture
 def workspace(tmp_path):
     with tarfile.open(Path(__file__).with_name("format_1.tar.xz")) as archive:
-        archive.extractall(tmp_path, **{"filter": "data"} if hasattr(tarfile, "data_filter") else {})
+        archive.extractall(
+            tmp_path, **{"filter": "data"} if hasattr(tarfile, "data_filter") else {}
+        )
     return tmp_path / "workspace"
 
 
@@ -49,7 +51,10 @@ def test_the_dataset_opens_and_is_reused(workspace, expected, servers):
 @pytest.mark.parametrize(("name", "version"), [("plain", 1), ("lifted", 2)])
 def test_a_model_predicts_what_it_did(workspace, expected, monkeypatch, name, version):
     monkeypatch.setattr(device, "has_bfloat16", lambda _: False)
-    data, folder = shapehd.open_dataset(workspace), workspace / "weights" / str(expected[f"{name}_id"])
+    data, folder = (
+        shapehd.open_dataset(workspace),
+        workspace / "weights" / str(expected[f"{name}_id"]),
+    )
     view = data.view("bracket/0.off", 0)
     for source in (folder, f"models:/shapehd/{version}"):
         model = shapehd.load_model(source, workspace=workspace, device="cpu")
