@@ -13,6 +13,7 @@ from shapehd.files import replacing
 Row = dict[str, Any]
 """A row has labels and metrics, and may have their `intervals` or standard deviations, `sd`."""
 
+_FORMULA = re.compile(r"^(?=\s*[=+@-]|[\t\r])")
 _LATEX = str.maketrans(
     {sign: f"\\{sign}" for sign in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
@@ -54,7 +55,7 @@ class Table:
         """Return unrounded values. Text that a spreadsheet would evaluate gets a leading quote."""
         records = []
         for row in self.rows:
-            record = {n: re.sub(r"^(?=\s*[=+@-]|[\t\r])", "'", str(row[n])) for n in self.labels}
+            record: Row = {name: _FORMULA.sub("'", str(row[name])) for name in self.labels}
             for metric in self.metrics:
                 record[metric] = row.get(metric)
                 if "sd" in row:
