@@ -61,7 +61,7 @@ def server(program: str, *words: object, health: str, **env: str) -> Iterator[st
 
 def shapes(workspace: Path, photo: Path, scratch: Path) -> Iterator[tuple[str, Times]]:
     data, model = shapehd.open_dataset(workspace), shapehd.load_model(workspace)
-    ray_depth = data.standing_view(data.shapes.shape_id.iloc[-1]).ray_depth
+    ray_depth = data.eye_level_view(data.shapes.shape_id.iloc[-1]).ray_depth
     scan, rgb = Image.fromarray((1000 * ray_depth).astype("u2")), Image.open(photo).convert("RGB")
     inputs = {
         "photo, 512 x 512": rgb.resize((512, 512)),

@@ -15,7 +15,7 @@ from shapehd.evaluation.sampling import spread
 from shapehd.files import replacing
 from shapehd.geometry.frames import GRID_SIZE
 from shapehd.images import Picture
-from shapehd.meshes.categories import plain_name
+from shapehd.meshes.categories import canonical_name
 from shapehd.models.preprocess import Crop, depth_input, image_input
 from shapehd.models.shape import Shape
 from shapehd.progress import on_all_cores
@@ -49,7 +49,7 @@ class RetrievalIndex:
         training = data.shapes[data.shapes.split == "train"].sort_values("shape_id")
         self._ids, self._categories = (
             training.shape_id.to_numpy(),
-            training.category.map(plain_name),
+            training.category.map(canonical_name),
         )
         views = data.examples("train", max(_MOST_VIEWS // len(training), 1))
         self._views = views.sort_values(["shape_id", "view"])[["shape_id", "view"]]
@@ -69,7 +69,7 @@ class RetrievalIndex:
     def mean_shape(self, category: str) -> Float[np.ndarray, "128 128 128"]:
         """Return the mean of a category's training grids, or of all of them if it has none."""
         with self._lock:
-            name = plain_name(category)
+            name = canonical_name(category)
             return self._mean(name if (self._categories == name).any() else None)
 
     def retrieve(self, prediction: Shape) -> str:

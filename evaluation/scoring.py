@@ -22,7 +22,7 @@ from shapehd.evaluation.summary import (
     mean_curves,
     summarise,
 )
-from shapehd.meshes.categories import plain_name
+from shapehd.meshes.categories import canonical_name
 from shapehd.models.model import Model
 from shapehd.progress import on_all_cores
 from shapehd.store.dataset import Dataset
@@ -62,7 +62,9 @@ def run_benchmark(
     sweeps = sweep(benchmark, methods, METRICS, index, _OFFICIAL_METRICS)
     official = _at_best_thresholds(pd.DataFrame(list(sweeps.pop("official").dropna())), True)
     samples, curves = at_thresholds(sweeps, thresholds), mean_curves(sweeps)
-    held_out = [name for name in samples.category.unique() if plain_name(name) in model.held_out]
+    held_out = [
+        name for name in samples.category.unique() if canonical_name(name) in model.held_out
+    ]
     summary = summarise(samples, curves, "validation", held_out)
     rows = {(row["method"], row["input"]): row for row in summary}
     for row in official:

@@ -13,8 +13,8 @@ from shapehd.meshes.reader import Reader
 from shapehd.meshes.sources import MESH_SUFFIXES
 from shapehd.meshes.tree import Tree
 from shapehd.voxelize.files import GRID_SUFFIXES, load_grid
+from shapehd.voxelize.rotate import grid_to_world
 from shapehd.voxelize.solid import voxelize
-from shapehd.voxelize.turn import grid_to_world
 
 _SUFFIXES = (*GRID_SUFFIXES, *MESH_SUFFIXES)
 

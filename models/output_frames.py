@@ -7,7 +7,7 @@ from shapehd.config import NetworkConfig
 from shapehd.errors import ShapeHDError
 from shapehd.geometry.cameras import world_to_viewer
 from shapehd.models.networks.subgrid import Subgrid
-from shapehd.voxelize.turn import turned
+from shapehd.voxelize.rotate import rotate_grid
 
 Bits = UInt8[np.ndarray, "128 128 16"]
 Pose = Float[np.ndarray, "4 4"]
@@ -34,12 +34,12 @@ class ViewerFrame:
     def target(self, bits: Bits, world_to_camera: Pose, mirror: bool, cells: Subgrid) -> np.ndarray:
         rotation = world_to_viewer(world_to_camera)
         rotation[0] *= -1 if mirror else 1
-        return turned(np.unpackbits(bits, axis=2), rotation, *cells)
+        return rotate_grid(np.unpackbits(bits, axis=2), rotation, *cells)
 
     def to_world(self, occupancy: Occupancy, to_viewer: np.ndarray | None) -> Occupancy:
         if to_viewer is None:
             raise ShapeHDError("a viewer-frame model needs poses, and this benchmark gives none")
-        return turned(occupancy, to_viewer.T)
+        return rotate_grid(occupancy, to_viewer.T)
 
 
 def output_frame(config: NetworkConfig) -> WorldFrame | ViewerFrame:

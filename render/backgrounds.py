@@ -15,7 +15,7 @@ from shapehd.config import RenderConfig
 from shapehd.errors import ShapeHDError
 from shapehd.images import Picture, open_image, to_rgb
 from shapehd.progress import say
-from shapehd.render.inventory import SceneryError, background_files
+from shapehd.render.inventory import BackgroundError, background_files
 from shapehd.render.lighting import EnvironmentMap, expose
 from shapehd.samples.backgrounds import BACKDROPS, SKIES, backdrop, sky
 
@@ -54,12 +54,12 @@ class Backgrounds:
     def _first_usable(self, paths: list[Path], start: int, read: Callable[[Path], Any]) -> Any:
         for path in paths[start:] + paths[:start]:
             if not path.exists():
-                raise SceneryError(f"{path} has gone")
+                raise BackgroundError(f"{path} has gone")
             try:
                 return read(path)
             except (ShapeHDError, RuntimeError, ValueError) as error:
                 self._warn(message := f"{path} is not used: {error}")
-        raise SceneryError(f"{message}; and its folder has no other that can be read")
+        raise BackgroundError(f"{message}; and its folder has no other that can be read")
 
 
 def _read_hdr(path: Path) -> Float[np.ndarray, "h w 3"]:

@@ -13,7 +13,7 @@ _HDR_SUFFIXES = (".exr", ".hdr")
 _PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
 
 
-class SceneryError(ShapeHDError):
+class BackgroundError(ShapeHDError):
     """An HDR map or photo cannot be read, so the build stops instead of skipping the mesh."""
 
 
@@ -22,7 +22,7 @@ def background_files(config: RenderConfig) -> tuple[list[Path], list[Path]]:
     return _list(config.hdri, _HDR_SUFFIXES), _list(config.photos, _PHOTO_SUFFIXES)
 
 
-def scenery_id(config: RenderConfig, digests: Digests) -> str:
+def backgrounds_id(config: RenderConfig, digests: Digests) -> str:
     """Return an id that changes when a file is added, removed or edited, but not when moved."""
     tree = Tree(Path("/"))
     entries = ((tree.find(str(path)[1:]) for path in paths) for paths in background_files(config))

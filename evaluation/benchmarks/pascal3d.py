@@ -13,7 +13,7 @@ from shapehd.evaluation.benchmarks.benchmark import Benchmark, Example, framed
 from shapehd.evaluation.benchmarks.published import Published
 from shapehd.evaluation.shape_files import read_shape
 from shapehd.files import find_files
-from shapehd.meshes.categories import chosen_names, plain_name
+from shapehd.meshes.categories import canonical_name, chosen_names
 from shapehd.models.model import InputKind, Model
 from shapehd.models.shape import Shape
 
@@ -28,12 +28,12 @@ def pascal3d(root: Path, categories: Sequence[str], framing: str) -> Benchmark:
     if not folders:
         raise ShapeHDError(f"{root} is no PASCAL 3D+ folder: it has no Annotations/chair_pascal")
     kinds = {folder: folder.name.rpartition("_")[0] for folder in folders}
-    default = [name for name in _PUBLISHED_CHAMFER if name in map(plain_name, kinds.values())]
+    default = [name for name in _PUBLISHED_CHAMFER if name in map(canonical_name, kinds.values())]
     wanted = chosen_names(categories or default or ["chair"], kinds.values(), "PASCAL 3D+")
     examples = pd.DataFrame(
         example
         for folder, kind in kinds.items()
-        if plain_name(kind) in wanted
+        if canonical_name(kind) in wanted
         for example in _examples(root, folder.name, kind)
     )
     if examples.empty:
@@ -79,7 +79,7 @@ def _examples(root: Path, folder: str, kind: str) -> Iterator[Example]:
                     yield {
                         "shape_id": f"CAD/{kind}/{int(item['cad_index']):02}.off",
                         "view": f"Images/{folder}/{photos[path.stem]}#{number}",
-                        "category": plain_name(kind),
+                        "category": canonical_name(kind),
                         "box": (left - 1, top - 1, right, bottom),  # MATLAB counts from 1.
                     }
         except (

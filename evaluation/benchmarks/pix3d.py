@@ -13,7 +13,7 @@ from shapehd.evaluation.benchmarks.benchmark import Benchmark, Example, framed
 from shapehd.evaluation.benchmarks.published import Published
 from shapehd.evaluation.shape_files import read_shape
 from shapehd.geometry.cameras import world_to_camera, world_to_viewer
-from shapehd.meshes.categories import chosen_names, plain_name
+from shapehd.meshes.categories import canonical_name, chosen_names
 from shapehd.models.model import InputKind, Model
 from shapehd.models.shape import Shape
 
@@ -41,7 +41,7 @@ def pix3d(root: Path, categories: Sequence[str], framing: str) -> Benchmark:
     visible = {
         entry.img: entry
         for entry in entries
-        if plain_name(entry.category) in wanted
+        if canonical_name(entry.category) in wanted
         and not (entry.truncated or entry.occluded or entry.slightly_occluded)
     }
     if not visible:
@@ -59,7 +59,7 @@ def pix3d(root: Path, categories: Sequence[str], framing: str) -> Benchmark:
         return model.predict_photo(*seen, to_viewer, refine=refine)
 
     examples = pd.DataFrame(
-        [(entry.voxel, entry.img, plain_name(entry.category)) for entry in visible.values()],
+        [(entry.voxel, entry.img, canonical_name(entry.category)) for entry in visible.values()],
         columns=["shape_id", "view", "category"],
     )
     is_official = (examples.category == "chair").sum() == _OFFICIAL_CHAIRS

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from shapehd.meshes.categories import plain_name, plain_names
+from shapehd.meshes.categories import canonical_name, canonical_names
 from shapehd.models.model import InputKind, Model
 from shapehd.store.dataset import Dataset
 
@@ -25,15 +25,17 @@ class Published:
     def training_data(self) -> str:
         if self.trained_on is None:
             return "ShapeNet (categories not stated)"
-        return f"{len(plain_names([self.trained_on]))} ShapeNet categories"
+        return f"{len(canonical_names([self.trained_on]))} ShapeNet categories"
 
     def is_comparable(self, model: Model, data: Dataset) -> bool:
         """Return whether `model` is known to have been trained on the same data as this one."""
         training = data.shapes[data.shapes.split == "train"]
         if model.origin["dataset"] != data.id or not is_shapenet(training).all():
             return False
-        seen = set(map(plain_name, training.category.unique())) - set(model.held_out)
-        return seen == plain_names([self.trained_on]) if self.trained_on else self.category in seen
+        seen = set(map(canonical_name, training.category.unique())) - set(model.held_out)
+        return (
+            seen == canonical_names([self.trained_on]) if self.trained_on else self.category in seen
+        )
 
 
 def is_shapenet(shapes: pd.DataFrame) -> pd.Series:

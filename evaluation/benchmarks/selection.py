@@ -8,7 +8,7 @@ from shapehd.errors import ShapeHDError
 from shapehd.evaluation.benchmarks.benchmark import Benchmark
 from shapehd.evaluation.benchmarks.catalog import load_benchmark
 from shapehd.evaluation.benchmarks.renders import rendered
-from shapehd.meshes.categories import chosen_names, plain_name
+from shapehd.meshes.categories import canonical_name, chosen_names
 from shapehd.store.dataset import Dataset
 
 
@@ -26,4 +26,4 @@ def choose_benchmark(
         return load_benchmark(*given.popitem(), categories, config.framing)
     examples = data.examples("test", config.views)
     wanted = chosen_names(categories or ["all"], examples.category.unique(), "the test split")
-    return rendered(data, examples[examples.category.map(plain_name).isin(wanted)])
+    return rendered(data, examples[examples.category.map(canonical_name).isin(wanted)])

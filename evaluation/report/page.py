@@ -46,7 +46,7 @@ def write_report(
     if results.benchmark.name == "test":
         gallery(model, data, spread(results.benchmark.examples, 9)).save(folder / GALLERY)
         # The user gets one image to try `reconstruct` on.
-        view = data.standing_view(spread(samples, 1).shape_id.iloc[0])
+        view = data.eye_level_view(spread(samples, 1).shape_id.iloc[0])
         Image.fromarray(view.rgb).save(folder / EXAMPLE)
 
     for name, table in summary_tables(results.summary).items():

@@ -12,7 +12,7 @@ from PIL import Image
 from shapehd.errors import ShapeHDError
 from shapehd.files import read_manifest, write_json
 from shapehd.geometry.cameras import IMAGE_SIZE, pixel_directions, ray_length
-from shapehd.meshes.categories import plain_name
+from shapehd.meshes.categories import canonical_name
 from shapehd.progress import on_all_cores
 from shapehd.store.dataset import Dataset
 from shapehd.store.shards import FORMAT_VERSION
@@ -39,9 +39,11 @@ def export(
     """
     shapes = data.shapes
     if names:
-        categories, chosen = shapes.category.map(plain_name), np.zeros(len(shapes), bool)
+        categories, chosen = shapes.category.map(canonical_name), np.zeros(len(shapes), bool)
         for name in names:
-            if not (matches := (shapes.shape_id == name) | (categories == plain_name(name))).any():
+            if not (
+                matches := (shapes.shape_id == name) | (categories == canonical_name(name))
+            ).any():
                 raise ShapeHDError(f"the dataset has no shape or category {name!r}")
             chosen |= matches.to_numpy()
         shapes = shapes[chosen]

@@ -13,7 +13,7 @@ from shapehd.meshes.digests import Digests
 from shapehd.meshes.reader import find_beside
 from shapehd.meshes.sources import Source
 from shapehd.meshes.tree import Tree
-from shapehd.render.inventory import scenery_id
+from shapehd.render.inventory import backgrounds_id
 from shapehd.seeds import fingerprint
 from shapehd.store.dataset import Dataset
 from shapehd.store.shards import PARTS, Kind, Part, Record, read_records
@@ -43,8 +43,8 @@ class Survey:
 
 def recipes_for(config: Config, digests: Digests) -> Recipes:
     settings = config.render.model_dump(exclude={"hdri", "photos", "device"})
-    scenery = scenery_id(config.render, digests)
-    views = fingerprint(_REVISIONS["views"], settings, scenery)
+    backgrounds = backgrounds_id(config.render, digests)
+    views = fingerprint(_REVISIONS["views"], settings, backgrounds)
     grids = fingerprint(_REVISIONS["grids"])
     skips = fingerprint(_REVISIONS["skips"], views, grids, config.source.seconds)
     return {"views": views, "grids": grids, "skips": skips}

@@ -20,7 +20,7 @@ from pydantic import TypeAdapter
 from shapehd.errors import ShapeHDError
 from shapehd.flows.build.builder import Builder
 from shapehd.flows.build.jobs import Job, Setup
-from shapehd.render.inventory import SceneryError
+from shapehd.render.inventory import BackgroundError
 
 _IDLE_SECONDS = 300
 """On a cluster, nobody else would end it after its build has been killed."""
@@ -37,7 +37,7 @@ def _serve(answer: Callable[..., None]) -> None:
             try:
                 builder.add(job, lambda name, seen: answer(file=name, seen=seen))
                 answer()
-            except SceneryError:
+            except BackgroundError:
                 raise
             except ShapeHDError as error:
                 answer(skipped=str(error), lasting=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from shapehd.config import EvaluateConfig
 from shapehd.flows.registry.versions import model_folder
-from shapehd.meshes.categories import plain_name
+from shapehd.meshes.categories import canonical_name
 from shapehd.models.model import Model
 from shapehd.models.networks.plugins import import_named
 from shapehd.models.storage.catalogue import describe
@@ -50,7 +50,7 @@ def open_comparison(
             titles[name] = describe(models[name].origin["id"], source, workspace)
             say(f"`{name}` is {titles[name]}")
         first, whole = next(iter(models.values())), Dataset(workspace.dataset, state)
-        present = set(map(plain_name, whole.shapes.category.unique()))
+        present = set(map(canonical_name, whole.shapes.category.unique()))
         whole = whole.holding_out(sorted(present.intersection(first.held_out)))
         data, notes = without_leaks(whole, folders, splits)
         for note in notes:

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from shapehd.errors import ShapeHDError
 from shapehd.files import read_manifest, write_json
-from shapehd.meshes.categories import plain_name
+from shapehd.meshes.categories import canonical_name
 from shapehd.models.storage.catalogue import MANIFEST
 from shapehd.store.dataset import Dataset
 from shapehd.workspace import Workspace
@@ -47,7 +47,7 @@ class Provenance(BaseModel):
         origin = json.loads((model_folder / MANIFEST).read_bytes())["origin"]
         for folder in (data.folder, Workspace(model_folder.parent.parent).dataset):
             if own := Dataset.with_id(folder, origin["dataset"]):
-                present = set(map(plain_name, own.shapes.category))
+                present = set(map(canonical_name, own.shapes.category))
                 held_out = sorted(present.intersection(origin.get("held_out", "").split(",")))
                 return cls.of_training(own.holding_out(held_out), cls())
         return cls(is_complete=False)

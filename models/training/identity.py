@@ -28,10 +28,10 @@ _UNREAD: dict[StageName, set[str]] = {
 """The network settings that a stage is known not to read. Any other counts, a new one included."""
 
 FORMAT_1_CODE: dict[StageName, str] = {
-    "sketch": "3af2aaf584befc00",
-    "shape": "8ebf17cd5dca6b83",
-    "prior": "a2179296aafc944b",
-    "finetune": "4c8ce2e67e4af272",
+    "sketch": "b7814c1ae8887b4b",
+    "shape": "b175b75befb029df",
+    "prior": "d636e2c617114320",
+    "finetune": "6d1fc4d411efc315",
 }
 """Digests of code that trains exactly as format 1's did, whose checkpoints therefore still serve.
 

@@ -11,7 +11,7 @@ from torch import nn
 from shapehd.config import STAGES, Config, NetworkConfig, StageName
 from shapehd.errors import ShapeHDError
 from shapehd.files import write_json
-from shapehd.meshes.categories import plain_names
+from shapehd.meshes.categories import canonical_names
 from shapehd.models.device import select_device, to_device
 from shapehd.models.model import Model, read_model_manifest
 from shapehd.models.networks.backbones import ResNet, load_imagenet, resnet18s
@@ -171,7 +171,7 @@ class Trainer:
             "dataset": self.data.id,
             "preset": self.config.preset,
             "trained_on": "samples" if self.config.meshes is None else "meshes",
-            "held_out": ",".join(sorted(plain_names(self.config.hold_out))),
+            "held_out": ",".join(sorted(canonical_names(self.config.hold_out))),
         }
         if self._start:
             model.origin["started_from"] = read_model_manifest(self._start)["origin"]["id"]

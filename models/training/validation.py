@@ -64,7 +64,7 @@ def mean_chamfer(model: Model, data: Dataset, views: int) -> float:
 def save_snapshot(model: Model, data: Dataset, folder: Path, step: int) -> None:
     """Save the prediction for one validation shape, seen from where a person would stand."""
     examples = data.examples("val")
-    view = data.standing_view(shape_id := examples.shape_id.iloc[len(examples) // 2])
+    view = data.eye_level_view(shape_id := examples.shape_id.iloc[len(examples) // 2])
     occupancy = model.predict(view, model.inputs[-1]).occupancy
     record_shape(folder, step, occupancy, view.rgb, data.occupancy(shape_id))
 

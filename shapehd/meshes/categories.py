@@ -38,23 +38,25 @@ _SYNONYMS = {
 }  # fmt: skip
 
 
-def plain_name(category: str) -> str:
+def canonical_name(category: str) -> str:
     """Return a category's canonical name, given any synonym or its synset id."""
     name = re.sub(r"[\s-]+", "_", category.strip().lower())
     # A spreadsheet, or a TOML number, drops a synset id's leading zero.
     return SYNSETS.get(name.zfill(8)) or _SYNONYMS.get(name, name)
 
 
-def plain_names(categories: Iterable[str]) -> set[str]:
+def canonical_names(categories: Iterable[str]) -> set[str]:
     """Return the categories' canonical names, with named sets such as `paper3` expanded."""
     return {
-        part for name in map(plain_name, categories) for part in NAMED_SETS.get(name, name).split()
+        part
+        for name in map(canonical_name, categories)
+        for part in NAMED_SETS.get(name, name).split()
     }
 
 
 def chosen_names(asked: Iterable[str], present: Iterable[str], owner: str) -> list[str]:
     """Return the canonical names of the categories `asked` for, which must all be `present`."""
-    wanted, names = plain_names(asked), set(map(plain_name, present))
+    wanted, names = canonical_names(asked), set(map(canonical_name, present))
     if unknown := wanted - names - {"all"}:
         raise ShapeHDError(f"{owner} has no {min(unknown)!r}, only {', '.join(sorted(names))}")
     return sorted(names if "all" in wanted else wanted)
@@ -62,7 +64,7 @@ def chosen_names(asked: Iterable[str], present: Iterable[str], owner: str) -> li
 
 def held_out_names(asked: Iterable[str], present: Iterable[str]) -> list[str]:
     """Return those of the `present` categories that are to be held out. One must be left."""
-    names = {category: plain_name(category) for category in present}
+    names = {category: canonical_name(category) for category in present}
     wanted = chosen_names(asked, names, "the dataset")
     if wanted and set(wanted) == set(names.values()):
         raise ShapeHDError("every category is held out, which leaves none to train on")

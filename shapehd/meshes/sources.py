@@ -8,7 +8,7 @@ from pathlib import Path
 from shapehd.config import SourceConfig
 from shapehd.errors import ShapeHDError
 from shapehd.geometry.frames import Axis, check_axes
-from shapehd.meshes.categories import SYNSETS, plain_name, plain_names
+from shapehd.meshes.categories import SYNSETS, canonical_name, canonical_names
 from shapehd.meshes.tree import Tree, check_root
 from shapehd.progress import say
 from shapehd.seeds import fingerprint
@@ -85,10 +85,10 @@ def find_sources(tree: Tree, config: SourceConfig, ignoring: Path | None = None)
 
 def select(sources: list[Source], config: SourceConfig) -> list[Source]:
     """Filter the sources by category, cap their counts, and override their axes."""
-    names = {category: plain_name(category) for category in {s.category for s in sources}}
+    names = {category: canonical_name(category) for category in {s.category for s in sources}}
     present = set(names.values())
-    axes = {plain_name(name): given for name, given in config.axes.items()}
-    wanted = plain_names(config.categories)
+    axes = {canonical_name(name): given for name, given in config.axes.items()}
+    wanted = canonical_names(config.categories)
     wanted = present if "all" in wanted else wanted
     listing = ", ".join(sorted(names)[:60])
     if unknown := (wanted | set(axes)) - present - set(SYNSETS.values()):

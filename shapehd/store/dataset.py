@@ -103,7 +103,7 @@ class Dataset:
             raise ShapeHDError(f"{shape_id} has {count} views, so no view {view}{remedy}")
         return open_shard(self.folder, shard).view(row + view)
 
-    def standing_view(self, shape_id: str) -> View:
+    def eye_level_view(self, shape_id: str) -> View:
         """Return the view that is nearest to where a person would stand."""
         views = self.views[self.views.shape_id == shape_id]
         return self.view(shape_id, views.view[(views.elevation - 20).abs().idxmin()])

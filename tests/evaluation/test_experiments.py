@@ -27,7 +27,7 @@ from shapehd.evaluation.scoring import Method, run_benchmark
 from shapehd.evaluation.shape_files import read_shape
 from shapehd.flows.cli import main
 from shapehd.geometry.frames import to_world
-from shapehd.meshes.categories import plain_names
+from shapehd.meshes.categories import canonical_names
 from shapehd.models.training.batches import Batches
 from shapehd.models.training.trainer import Trainer
 from shapehd.voxelize.solid import voxelize
@@ -104,7 +104,7 @@ def test_a_held_out_category_is_only_ever_tested(project, data, tmp_path):
 def test_published_results_need_the_same_training_data(data, model, trained_on, expected):
     def comparable(folder, model):
         shapenet = copy(data)
-        shapenet.shapes = pd.DataFrame({"category": sorted(plain_names([trained_on]))})
+        shapenet.shapes = pd.DataFrame({"category": sorted(canonical_names([trained_on]))})
         shapenet.shapes = shapenet.shapes.assign(shape_id=f"{folder}/1a6f", split="train")
         tested = pd.DataFrame({"shape_id": "03001627/2b", "category": ["chair"], "split": "test"})
         rows = rendered(shapenet, tested).published

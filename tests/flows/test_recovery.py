@@ -104,7 +104,7 @@ def test_an_artifact_that_cannot_be_delivered_holds_up_nothing_and_arrives_later
         with tracked_run(space, name, {}) as run:
             run.log_file(Path(__file__))
             run.log_metrics({"loss": 1})
-    client, runs = mlflow_runs(f"sqlite:///{space.mlflow_db}")
+    _, runs = mlflow_runs(f"sqlite:///{space.mlflow_db}")
     for run in (runs["first"], runs["second"]):
         assert (run.info.status, run.data.metrics) == ("FINISHED", {"loss": 1})
 
@@ -115,6 +115,7 @@ def test_an_artifact_that_cannot_be_delivered_holds_up_nothing_and_arrives_later
 
 
 def test_registering_leaves_the_hosts_own_experiment_and_run_alone(project, model, tmp_path):
+    folder = weights_folder(project / "workspace")
     script = f"""
 import mlflow, pathlib, shapehd, sys
 from shapehd.flows.registry.packaging import register
@@ -123,7 +124,7 @@ from shapehd.flows.tracking.runs import tracked_run
 from shapehd.workspace import Workspace
 mlflow.set_tracking_uri("sqlite:///mine.db")
 mlflow.set_experiment("mine")
-folder, space, path = pathlib.Path({str(weights_folder(project / "workspace"))!r}), Workspace("w"), sys.path[:]
+folder, space, path = pathlib.Path({str(folder)!r}), Workspace("w"), sys.path[:]
 with mlflow.start_run() as mine, tracked_run(space, "a", dict()) as run, connected(space) as client:
     assert register(client, run, folder, shapehd.load_model(folder), dict()) == "1"
     assert mlflow.active_run() is mine and sys.path == path

@@ -70,7 +70,8 @@ def test_the_manuals_example_is_trained_compared_registered_and_served(
         for line in COMMANDS.splitlines()[1:]
     )
     assert len(MODULE.splitlines()) <= 30 and "sketch    already trained" in trained.stderr
-    assert f"Model {(folder := weights_folder(workspace)).name} (mine)" in trained.stdout
+    folder = weights_folder(workspace)
+    assert f"Model {folder.name} (mine)" in trained.stdout
     losses = list(stage_curves(folder / "history/shape")["loss"].values())
     assert losses[-1] < losses[0] - 0.2 and losses[0] > 0.7  # Cross-entropy would start near 0.2.
     assert "built-in" in compared.stdout and "unchanged by a comparison" in compared.stdout
@@ -160,7 +161,8 @@ print(json.dumps({stage: code_digest(stage, config) for stage in STAGES}))
         ),
     ]:
         for name, (old, new) in edits.items():
-            assert old in (text := (tmp_path / name).read_text())
+            text = (tmp_path / name).read_text()
+            assert old in text
             (tmp_path / name).write_text(text.replace(old, new))
         after = digests()
         assert [stage for stage in STAGES if after[stage] != before[stage]] == expected

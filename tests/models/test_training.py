@@ -19,7 +19,7 @@ from shapehd.models.preprocess import Crop
 from shapehd.models.storage.history import stage_curves
 from shapehd.models.training import augment, batches, loader, loop, validation
 from shapehd.models.training.trainer import Trainer
-from shapehd.voxelize.turn import turned
+from shapehd.voxelize.rotate import rotate_grid
 from shapehd.workspace import Workspace
 
 CPU = torch.device("cpu")
@@ -264,7 +264,7 @@ def test_the_viewers_frame_turns_depth_points_with_the_grid(data):
     rotation = world_to_viewer(view.world_to_camera)
     points = unproject(view.ray_depth, view.intrinsics, view.world_to_camera) @ rotation.T
     cells = to_cells(points).astype(int) + np.array([0, 0, 1])
-    assert turned(grid, rotation)[tuple(cells.T)].mean() > 0.95
+    assert rotate_grid(grid, rotation)[tuple(cells.T)].mean() > 0.95
 
 
 @pytest.mark.parametrize(
@@ -286,7 +286,7 @@ def test_marrnets_networks_train_without_a_prior_and_reconstruct(training, data,
             model.complete(view.ray_depth)
     else:
         seen, back = model.complete(view.ray_depth, kind="ray"), model.predict(view, "depth")
-        again = turned(back.occupancy, world_to_viewer(view.world_to_camera))
+        again = rotate_grid(back.occupancy, world_to_viewer(view.world_to_camera))
         middle = np.s_[40:88, 40:88, 40:88]
         assert np.abs(again - seen.occupancy)[middle].mean() < 0.02
     with pytest.raises(ShapeHDError, match="no prior stage"):

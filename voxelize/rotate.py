@@ -7,7 +7,7 @@ from scipy import ndimage
 from shapehd.geometry.frames import GRID_SIZE, Axis, world_rotation
 
 
-def turned(
+def rotate_grid(
     grid: Shaped[np.ndarray, "128 128 128"],
     rotation: Float[np.ndarray, "3 3"],
     first: tuple[int, int, int] = (0, 0, 0),
