@@ -118,7 +118,7 @@ def train_stage(
         trainer.train(name)
         return
 
-    shared = {"seed", "imagenet", "network", "hold_out", "warm_start"}
+    shared = {"seed", "imagenet", "dinov2", "network", "hold_out", "warm_start"}
     params = getattr(config, name).model_dump() | config.model_dump(include=shared)
     params |= {"device": str(trainer.device), "bfloat16": has_bfloat16(trainer.device.type)}
     with tracked_run(workspace, f"{name}, {ablation}" if ablation else name, params, parent) as run:
@@ -131,12 +131,12 @@ def _log_result(run: Run, trainer: Trainer, name: StageName) -> None:
     data, device = trainer.data, trainer.device
     examples = partial(spread, data.examples("val"))
     if name == "sketch":
-        sheet = sketch_sheet(trainer.network(name), device, data, examples(6))
+        sheet = sketch_sheet(trainer.network(name), device, data, examples(6), trainer.backbone)
         run.log_image(sheet, "sketches.png")
     elif name == "prior":
         if samples := sample_sheet(trainer.network(name), device):
             run.log_image(samples, "samples.png")
-    elif trainer.is_done(trainer.config.stages[0]):  # A model needs its sketch network.
+    elif name != "recognition" and all(map(trainer.is_done, trainer.config.photo_stages)):
         model = trainer.model(name)
         summary = validate({MODEL: Method(model)}, data, examples(_VALIDATION_VIEWS))
         run.log_metrics(score_metrics(summary, "val_"))

@@ -20,7 +20,12 @@ from shapehd.geometry.cameras import FOCAL_PX, IMAGE_SIZE, intrinsics, pixel_ray
 from shapehd.images import Picture
 from shapehd.models.device import select_device
 from shapehd.models.inference.depth_segmentation import segment_object
-from shapehd.models.inference.detection import Detection, detect
+from shapehd.models.inference.detection import (
+    Detection,
+    detect_by_features,
+    detect_by_silhouette,
+    find_by_silhouette,
+)
 from shapehd.models.inference.inputs import (
     Box,
     Input,
@@ -35,7 +40,10 @@ from shapehd.models.networks.factory import make_shape_net, make_sketch_net
 from shapehd.models.networks.interfaces import ShapeContext, ShapeNetwork, SketchNetwork
 from shapehd.models.networks.layers import fused_for_inference
 from shapehd.models.output_frames import output_frame
-from shapehd.models.preprocess import Crop, DepthKind, depth_input
+from shapehd.models.preprocess import Crop, DepthKind, depth_input, image_input
+from shapehd.models.recognition.dinov2 import Dinov2
+from shapehd.models.recognition.network import Recognition
+from shapehd.models.recognition.recogniser import Recogniser
 from shapehd.models.refinement.loop import ReprojectionLoss, refine_code, refine_pose
 from shapehd.models.refinement.pose_search import Pose, search_pose
 from shapehd.models.shape import Shape
@@ -50,9 +58,12 @@ from shapehd.models.storage.migrations import manifest_from_format_1
 from shapehd.store.view import View
 
 INPUTS: tuple[InputKind, ...] = get_args(InputKind)
+NO_OBJECT = "no object was found in the image, of a kind that the model knows: give a mask or a box"
 
 _SCANNER_FOCAL = 0.9
 """A Kinect's focal length, in widths of the map: a field of view of 58 degrees."""
+_RECOGNITION_WEIGHT = 0.5
+"""The share of a photo's logits that comes from recognition. The rest is from the sketch."""
 
 
 @dataclass
@@ -62,12 +73,14 @@ class Model:
     shape_net: ShapeNetwork
     network: NetworkConfig
     device: torch.device
+    recogniser: Recogniser | None = None
+    """Only a model with a DINOv2 backbone has one."""
     level: float = 0.5
     """The occupancy at which surfaces are extracted. These three are set on validation shapes."""
     min_confidence: float = 0
-    """A photo whose silhouette has a lower confidence than this shows no object."""
+    """A photo whose `Detection` has a lower confidence than this shows no object."""
     typical_confidence: float = 0
-    """Nine in ten validation images have a silhouette with at least this confidence."""
+    """Nine in ten validation images have a `Detection` with at least this confidence."""
     origin: dict[str, str] = field(default_factory=dict)
     """Its `id`, `dataset` and `preset`, and whether it was `trained_on` samples or meshes.
 
@@ -97,18 +110,34 @@ class Model:
         """Return the shape of the object in a photo: a path, an array or a Pillow image.
 
         A `mask`, the photo's own transparency, or a `box` of (left, top, right, bottom) pixels
-        picks the object out. Otherwise it is sought. `refine` then fits the shape to its sketch.
+        picks the object out. Otherwise the most prominent one is taken. `refine` then fits the
+        shape to its sketch.
         """
         rgb, opaque = read_photo(image)
         chosen = opaque if mask is None else read_mask(mask, rgb)
         region = object_region(chosen, None if box is None else read_box(box, rgb))
         if chosen is not None and region is not None:
             rgb = whitened(rgb, region)
-        crop, sketch, confidence = self.detect(rgb, region)
-        is_blank = (crop.amax(dim=(1, 2)) - crop.amin(dim=(1, 2))).max() < 0.03
-        if is_blank or (region is None and confidence < self.min_confidence):
-            raise ShapeHDError("no object was found in the image: give a mask or a box")
-        return self._shape(crop, sketch, rgb, refine)
+        seen = self.detect(rgb, region)
+        if _is_blank(rgb, region) or (region is None and seen.confidence < self.min_confidence):
+            raise ShapeHDError(NO_OBJECT)
+        return self._shape(seen, rgb, refine)
+
+    def find_objects(self, image: Input) -> list[Box]:
+        """Return a box for each object of a known kind in a photo, the most prominent first."""
+        rgb, _ = read_photo(image)
+        if _is_blank(rgb, None):
+            return []
+        if self.recogniser:
+            return [box for box, score in self.recogniser.find(rgb) if score >= self.min_confidence]
+        if self._sketch_net is None:
+            raise ShapeHDError("this model is direct, and cannot find objects: give a box")
+        boxes = find_by_silhouette(self._sketch_net, rgb, self.network.image_size, self.device)
+        return [
+            box
+            for box in boxes
+            if self.detect(rgb, read_box(box, rgb)).confidence >= self.min_confidence
+        ]
 
     def complete(
         self,
@@ -164,12 +193,15 @@ class Model:
         refine: bool = False,
     ) -> Shape:
         """Do the same for a benchmark's photo, whose object lies in `region` if that is given."""
-        crop, sketch, _ = self.detect(rgb, region)
-        return self._in_world(self._shape(crop, sketch, rgb, refine), to_viewer)
+        return self._in_world(self._shape(self.detect(rgb, region), rgb, refine), to_viewer)
 
     def detect(self, rgb: Picture, region: Bool[np.ndarray, "h w"] | None = None) -> Detection:
         size = self.network.image_size
-        return detect(self._sketch_net, rgb, region, size, self.typical_confidence, self.device)
+        if self.recogniser:
+            return detect_by_features(self.recogniser, self._sketch_net, rgb, region, size)
+        return detect_by_silhouette(
+            self._sketch_net, rgb, region, size, self.typical_confidence, self.device
+        )
 
     def _in_world(self, shape: Shape, to_viewer: Float[np.ndarray, "3 3"] | None) -> Shape:
         occupancy = output_frame(self.network).to_world(shape.occupancy, to_viewer)
@@ -182,21 +214,27 @@ class Model:
             raise ShapeHDError("this model is direct: it reads photos, and no depth maps")
         crop, size = Crop.around(depth > 0), self.network.image_size
         sketch = depth_input(depth, kind, focal_px, crop, size).to(self.device)
-        return self._shape(sketch, sketch, None, refine)
+        return self._shape(Detection(sketch, sketch, 1), None, refine)
 
-    def _shape(
-        self, crop: Tensor, sketch: Tensor | None, photo: Picture | None, refine: bool
-    ) -> Shape:
+    def _shape(self, seen: Detection, photo: Picture | None, refine: bool) -> Shape:
+        sketch, context = seen.sketch, ShapeContext(features=seen.features)
+        recognised = None
+        # The query decoder's shapes are symmetric, and a user's own network is scored alone.
+        if self.recogniser and seen.features is not None and self.network.can_lift:
+            recognised = self.recogniser.logits(seen.features)
+
         def shape(logits: Float[Tensor, "1 128 128 128"]) -> Shape:
-            seen = None if sketch is None else sketch.cpu().numpy()
-            return Shape(logits[0].sigmoid().cpu().numpy(), self.level, seen, photo)
+            if recognised is not None:
+                logits = logits.lerp(recognised, _RECOGNITION_WEIGHT)
+            maps = None if sketch is None else sketch.cpu().numpy()
+            return Shape(logits[0].sigmoid().cpu().numpy(), self.level, maps, photo)
 
         if not refine:
-            maps = crop if sketch is None else sketch
-            return shape(self._shape_net.predict(maps[None], ShapeContext()).logits)
+            maps = seen.image if sketch is None else sketch
+            return shape(self._shape_net.predict(maps[None], context).logits)
         if sketch is None:
             raise ShapeHDError("this model is direct: it has no sketch to refine against")
-        code, decode, similarity = self._shape_net.encode(sketch[None].contiguous())
+        code, decode, similarity = self._shape_net.encode(sketch[None].contiguous(), context)
         first = shape(decode(code))
         if similarity:
             pose = Pose.from_similarity(similarity)
@@ -207,7 +245,12 @@ class Model:
         return shape(decode(refine_code(decode, code, ReprojectionLoss(sketch, pose))))
 
     def save(self, folder: Path) -> None:
-        save_networks(folder / WEIGHTS, _by_name(self.sketch_net, self.shape_net))
+        networks: dict[str, Any] = {"sketch_net": self.sketch_net, "shape_net": self.shape_net}
+        if recogniser := self.recogniser:
+            networks |= {"backbone": recogniser.backbone, "recognition": recogniser.network}
+        save_networks(
+            folder / WEIGHTS, {name: net for name, net in networks.items() if net is not None}
+        )
         manifest = {
             "network": self.network.model_dump(),
             "level": self.level,
@@ -233,10 +276,16 @@ class Model:
         # Random weights take longer to draw than true ones to read. Ours are all in the file.
         is_ours = not (network.sketch_net or network.shape_net)
         with torch.device("meta") if is_ours else nullcontext():
-            sketch_net = make_sketch_net(network) if "depth" in network.inputs else None
-            shape_net = make_shape_net(network)
-        load_networks(folder / WEIGHTS, _by_name(sketch_net, shape_net), assign=is_ours)
-        return cls(sketch_net, shape_net, network, select_device(device), **manifest)
+            parts: dict[str, Any] = {"shape_net": make_shape_net(network)}
+            if "depth" in network.inputs:
+                parts["sketch_net"] = make_sketch_net(network)
+            if network.uses_dinov2:
+                parts |= {"backbone": Dinov2().half(), "recognition": Recognition(network)}
+        load_networks(folder / WEIGHTS, parts, assign=is_ours)
+        on, recogniser = select_device(device), None
+        if network.uses_dinov2:
+            recogniser = Recogniser(parts["backbone"], parts["recognition"], on)
+        return cls(parts.get("sketch_net"), parts["shape_net"], network, on, recogniser, **manifest)
 
 
 def read_model_manifest(folder: Path) -> dict[str, Any]:
@@ -244,5 +293,7 @@ def read_model_manifest(folder: Path) -> dict[str, Any]:
     return manifest_from_format_1(manifest) if manifest.pop("format_version") == 1 else manifest
 
 
-def _by_name(sketch_net: Any, shape_net: ShapeNetwork) -> dict[str, torch.nn.Module]:
-    return {"shape_net": shape_net, **({"sketch_net": sketch_net} if sketch_net else {})}
+def _is_blank(rgb: Picture, region: Bool[np.ndarray, "h w"] | None) -> bool:
+    frame = Crop.whole(*rgb.shape[:2]) if region is None else Crop.around(region)
+    image = image_input(rgb, frame, 64)
+    return bool((image.amax(dim=(1, 2)) - image.amin(dim=(1, 2))).max() < 0.03)

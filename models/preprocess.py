@@ -67,14 +67,16 @@ class Crop:
         return Crop.centred(x, y, scale * self.side)
 
 
-def image_input(rgb: Picture, crop: Crop, size: int) -> Float[Tensor, "3 s s"]:
-    """Return the crop in -1..1. Outside the image it has the colour of the image's border."""
+def image_input(
+    rgb: Picture, crop: Crop, size: int, fill: tuple[int, ...] | None = None
+) -> Float[Tensor, "3 s s"]:
+    """Return the crop in -1..1. Outside the image it is `fill`, or the colour of the border."""
     if (step := crop.side // (_OVERSAMPLING * size)) > 1:
         rgb, crop = rgb[::step, ::step], Crop(*(edge // step for edge in astuple(crop)))
     inside = rgb[max(crop.top, 0) : crop.top + crop.side, max(crop.left, 0) : crop.left + crop.side]
     square = Image.fromarray(inside)
     if square.size != (crop.side, crop.side):
-        fill = tuple(np.median(border(rgb), axis=0).astype(int).tolist())
+        fill = fill or tuple(np.median(border(rgb), axis=0).astype(int).tolist())
         square, part = Image.new("RGB", (crop.side, crop.side), fill), square
         square.paste(part, (max(-crop.left, 0), max(-crop.top, 0)))
     small = np.asarray(square.resize((size, size), Image.Resampling.BILINEAR), np.float32)

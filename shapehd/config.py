@@ -28,7 +28,7 @@ from shapehd.geometry.frames import GRID_SIZE, Axis, check_axes, parse_axis
 from shapehd.settings.nested import Settings, merge
 
 Preset = Literal["demo", "cpu", "paper"]
-StageName = Literal["sketch", "shape", "prior", "finetune"]
+StageName = Literal["recognition", "sketch", "shape", "prior", "finetune"]
 STAGES: tuple[StageName, ...] = get_args(StageName)
 MOST_VIEWS = 1000
 
@@ -162,8 +162,11 @@ class NetworkConfig(Section):
     """Channels of the ResNet encoders' first level. ResNet-18 has 64..."""
     encoder_blocks: PositiveInt = 2
     """...and two blocks at each of its four levels."""
-    backbone: bool = False
-    """Ours: add the features of `imagenet`'s frozen ResNet-18 to those of the image encoder."""
+    backbone: bool | Literal["dinov2"] = False
+    """Ours: frozen features. With true, `imagenet`'s ResNet-18 adds its own to the image encoder's.
+
+    With "dinov2", both encoders get DINOv2's, and a `recognition` stage is trained on them.
+    """
     sketch_decoder: Literal["shapehd", "marrnet", "skip"] = "shapehd"
     """5x5 transposed convolutions; those and then 1x1 ones; or, as released, skip connections."""
     direct: bool = False
@@ -198,6 +201,10 @@ class NetworkConfig(Section):
     def shape_channels(self) -> int:
         """The channels that the shape encoder reads: RGB, or depth and normals."""
         return 3 if self.direct else 4
+
+    @property
+    def uses_dinov2(self) -> bool:
+        return self.backbone == "dinov2"
 
     @property
     def has_resnet18(self) -> bool:
@@ -261,6 +268,8 @@ class ShapeConfig(ViewsConfig):
     """Where the other sketches get them: from their depth (section 4.1), or from the renderer."""
     balance: float = Field(default=0, ge=0, le=1)
     """0 is the paper's loss, which bulky shapes dominate. Ours: toward 1, thin ones count too."""
+    soft_iou: NonNegativeFloat = _left_out_if_empty(0)
+    """Ours: the weight of a soft IoU loss beside the cross-entropy. It keeps thin parts whole."""
     loss: ImportPath | None = _left_out_if_empty()
     """Your own voxel loss, in place of binary cross-entropy. Fine-tuning follows `shape.loss`."""
 
@@ -307,6 +316,8 @@ class Config(Section):
     """Categories that are tested, but neither trained nor validated on (ShapeHD, section 5)."""
     imagenet: Weights = "timm/resnet18.a1_in1k"
     """ResNet-18's weights: a Hugging Face `NAME[@REVISION]`, a folder, a file, or "" for none."""
+    dinov2: Weights = "facebook/dinov2-small"
+    """DINOv2's weights likewise. To set `imagenet` and not this picks the ResNet-18 backbone."""
     workers: int | None = Field(default=None, ge=1, le=1024)
     """Processes that render and voxelize. Without it there is one for each core."""
     cluster: str | None = None
@@ -314,6 +325,9 @@ class Config(Section):
     source: SourceConfig = SourceConfig()
     render: RenderConfig = RenderConfig()
     network: NetworkConfig = NetworkConfig()
+    recognition: StageConfig = StageConfig(
+        steps=4000, batch=16, optimizer="muon", learning_rate=2e-3, schedule="trapezoid"
+    )
     sketch: SketchConfig = SketchConfig(steps=120 * 2500)
     shape: ShapeConfig = ShapeConfig(steps=80 * 2500, learning_rate=0.1)
     prior: PriorConfig = PriorConfig(steps=80 * 2500, optimizer="adam")
@@ -331,7 +345,14 @@ class Config(Section):
     @property
     def stages(self) -> list[StageName]:
         """The stages that this model needs, in order."""
-        return list(STAGES[self.network.direct : 4 if self.finetune.steps else 2])
+        needed = {"recognition": self.network.uses_dinov2, "sketch": not self.network.direct}
+        needed |= dict.fromkeys(["prior", "finetune"], self.finetune.steps > 0)
+        return [name for name in STAGES if needed.get(name, True)]
+
+    @property
+    def photo_stages(self) -> list[StageName]:
+        """The stages before `shape`, which a model needs in order to read photos."""
+        return self.stages[: self.stages.index("shape")]
 
     @property
     def plugins(self) -> list[str]:
@@ -416,8 +437,11 @@ PRESETS: Mapping[str, Sequence[Settings]] = {
 
 def make_config(settings: Settings) -> Config:
     """Check `settings`, and fill in the rest from the preset that they name."""
-    preset = PRESETS.get(str(settings.get("preset")), [])
-    return _checked(merge(Config().model_dump(), *preset), settings)
+    defaults = merge(Config().model_dump(), *PRESETS.get(str(settings.get("preset")), []))
+    # Whoever names ResNet-18's weights, or asks for none, may be unable to download others.
+    if "imagenet" in settings and "dinov2" not in settings and defaults["network"]["backbone"]:
+        defaults["network"]["backbone"] = True
+    return _checked(defaults, settings)
 
 
 def _checked(defaults: Settings, settings: Settings) -> Config:

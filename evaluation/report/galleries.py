@@ -8,7 +8,9 @@ from shapehd.images import contact_sheet, titled_sheet
 from shapehd.models.model import Model
 from shapehd.models.networks.interfaces import Prior, SketchNetwork
 from shapehd.models.networks.layers import fused_for_inference
-from shapehd.models.preprocess import Crop, depth_input, image_input
+from shapehd.models.preprocess import depth_input, image_input
+from shapehd.models.recognition.dinov2 import Dinov2
+from shapehd.models.recognition.framing import PixelBox
 from shapehd.models.shape import draw_sketch
 from shapehd.store.dataset import Dataset
 from shapehd.voxelize.picture import GREY, draw_grid
@@ -17,14 +19,23 @@ _TITLES = {"image": "from the image", "depth": "from the depth map"}
 
 
 def sketch_sheet(
-    network: SketchNetwork, device: torch.device, data: Dataset, examples: pd.DataFrame
+    network: SketchNetwork,
+    device: torch.device,
+    data: Dataset,
+    examples: pd.DataFrame,
+    backbone: Dinov2 | None,
 ) -> Image.Image:
     """Show predicted sketches beside the ground truth."""
     network, size, rows = fused_for_inference(network, device), network.config.image_size, []
+    backbone = backbone and backbone.for_inference(device)
     for example in examples.itertuples():
         view = data.view(example.shape_id, example.view)
-        crop = Crop.around(view.silhouette)
-        sketch = network.sketch(image_input(view.rgb, crop, size)[None].to(device))[0]
+        crop = (box := PixelBox.around(view.silhouette)).square()
+        image, features = image_input(view.rgb, crop, size), None
+        if backbone:
+            image = box.image(view.rgb, size)
+            features = backbone(box.backbone_image(view.rgb)[None].to(device))
+        sketch = network.sketch(image[None].to(device), features)[0]
         truth = depth_input(view.ray_depth, "ray", view.intrinsics[0, 0], crop, size, view.normal)
         true = {f"true {title}": picture for title, picture in draw_sketch(truth.numpy()).items()}
         rows.append({"input": view.rgb, **draw_sketch(sketch.cpu().numpy()), **true})

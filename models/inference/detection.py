@@ -1,4 +1,7 @@
-"""Detecting the object in a photo, by its predicted silhouette, and estimating its sketch."""
+"""Detecting objects in a photo, and estimating their sketches.
+
+A model with a DINOv2 backbone has a detector. Any other goes by its predicted silhouette.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -12,6 +15,9 @@ from torch import Tensor
 from shapehd.images import Picture
 from shapehd.models.networks.interfaces import SketchNetwork
 from shapehd.models.preprocess import Crop, image_input, mirrored
+from shapehd.models.recognition.dinov2 import Features
+from shapehd.models.recognition.framing import PixelBox
+from shapehd.models.recognition.recogniser import Recogniser
 from shapehd.voxelize.surface import bounds
 
 _THRESHOLD = 0.3
@@ -25,10 +31,28 @@ class Detection(NamedTuple):
     """The crop around the object."""
     sketch: Float[Tensor, "5 s s"] | None
     confidence: float
-    """Of the pixels with a silhouette above 0.1, the fraction above 0.9. It is low on scenery."""
+    """The detector's score or, of the pixels with a silhouette above 0.1, the fraction above 0.9.
+
+    Either is low on scenery.
+    """
+    features: Features | None = None
 
 
-def detect(
+def detect_by_features(
+    recogniser: Recogniser,
+    network: SketchNetwork | None,
+    rgb: Picture,
+    region: Bool[np.ndarray, "h w"] | None,
+    size: int,
+) -> Detection:
+    """Sketch the object in `region`, or else the most prominent one."""
+    box, score = recogniser.find(rgb, most=1)[0] if region is None else (PixelBox.around(region), 1)
+    image, features = box.image(rgb, size).to(recogniser.device), recogniser.features(rgb, [box])
+    sketch = network.sketch(image[None], features)[0] if network else None
+    return Detection(image, sketch, score, features)
+
+
+def detect_by_silhouette(
     network: SketchNetwork | None,
     rgb: Picture,
     region: Bool[np.ndarray, "h w"] | None,
@@ -49,7 +73,7 @@ def detect(
     def crop_and_sketch(predict: Callable[[Tensor], Tensor], least: float) -> tuple[Tensor, Tensor]:
         image = framed
         if region is None:
-            crop = Crop.around(main_components(predict(framed)[4], least)).within(frame, size)
+            crop = Crop.around(silhouette_objects(predict(framed)[4], least)[0]).within(frame, size)
             image = image_input(rgb, crop, size).to(framed)
         return image, predict(image)
 
@@ -59,6 +83,36 @@ def detect(
         image, sketch = crop_and_sketch(lambda image: _augmented_sketch(network, image), _LOW)
         sketch = _thresholded(sketch)
     return Detection(image, sketch, confidence)
+
+
+def find_by_silhouette(
+    network: SketchNetwork, rgb: Picture, size: int, device: torch.device
+) -> list[PixelBox]:
+    """Return the boxes of the separate silhouettes in a whole photo, the largest first."""
+    frame = Crop.whole(*rgb.shape[:2])
+    silhouette = network.sketch(image_input(rgb, frame, size).to(device)[None])[0, 4]
+    corner, scale = np.array([frame.left, frame.top] * 2), frame.side / size
+    return [
+        PixelBox.clipped(corner + scale * np.array(PixelBox.around(mask)), *rgb.shape[:2])
+        for mask in silhouette_objects(silhouette, _THRESHOLD)
+        if mask.any()
+    ]
+
+
+def silhouette_objects(
+    silhouette: Float[Tensor, "s s"], least: float
+) -> list[Bool[np.ndarray, "s s"]]:
+    """Return a mask for each object, the largest first, or else one empty mask.
+
+    A thin object's silhouette breaks up, so components whose boxes nearly touch are one object.
+    """
+    mask = main_components(silhouette, least)
+    boxes = np.zeros_like(mask)
+    for box in ndimage.find_objects(ndimage.label(mask, np.ones((3, 3)))[0]):
+        boxes[box] = True
+    labels, count = ndimage.label(ndimage.binary_dilation(boxes, iterations=len(mask) // 64 or 1))
+    objects = [mask & (labels == label) for label in range(1, count + 1)]
+    return sorted(objects, key=np.count_nonzero, reverse=True) or [mask]
 
 
 def main_components(silhouette: Float[Tensor, "s s"], least: float) -> Bool[np.ndarray, "s s"]:

@@ -47,13 +47,13 @@ class LiftedShapeNet(ShapeEncoder):
         self.lifter = Lifter(self.encoder.widths, config)
 
     def forward(self, maps: Float[Tensor, "b 5 s s"], context: ShapeContext) -> ShapeOutput:
-        code, pyramid = self.code_and_pyramid(maps)
+        code, pyramid = self.code_and_pyramid(maps, context.features)
         lifted = self.lifter(maps, pyramid, context.pose_targets)
         logits = self.decoder(code, lifted, context.subgrid)
         return ShapeOutput(logits, _POSE_LOSS_WEIGHT * lifted.pose.loss, lifted.pose.metrics)
 
-    def encode(self, maps: Float[Tensor, "1 5 s s"]) -> Latent:
-        code, pyramid = self.code_and_pyramid(maps)
+    def encode(self, maps: Float[Tensor, "1 5 s s"], context: ShapeContext) -> Latent:
+        code, pyramid = self.code_and_pyramid(maps, context.features)
         lifted = self.lifter(maps, pyramid, None)
         return Latent(code, partial(self.decoder, lifted=lifted), lifted.pose.to_world)
 

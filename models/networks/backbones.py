@@ -2,8 +2,7 @@
 
 import re
 from itertools import pairwise
-from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import torch
 from jaxtyping import Float
@@ -16,11 +15,8 @@ from shapehd.config import NetworkConfig
 from shapehd.errors import ShapeHDError
 from shapehd.models.device import channels_last
 from shapehd.models.networks.layers import ConvNorm
-
-_WEIGHTS = "model.safetensors"
-_REVISIONS = {"timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf"}
-"""A model on the hub can change, so the default is pinned to the commit that was tested."""
-_IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+from shapehd.models.networks.pretrained import IMAGENET_MEAN, IMAGENET_STD, fetch_weights
+from shapehd.models.recognition.dinov2 import CHANNELS, PATCHES, Features
 
 
 class _BasicBlock(nn.Module):
@@ -55,13 +51,22 @@ class ResNet(nn.Module):
             )
             for before, after in pairwise(self.widths)
         )
-        self.backbone = _FrozenBackbone(self.widths) if config.backbone and inputs == 3 else None
-        self.is_resnet18 = config.has_resnet18 and not self.backbone
+        has_resnet = config.backbone is True and inputs == 3
+        self.backbone = _FrozenBackbone(self.widths) if has_resnet else None
+        self.adapter = _FeatureAdapter(self.widths[2:]) if config.uses_dinov2 else None
+        self.is_resnet18 = config.has_resnet18 and not (self.backbone or self.adapter)
 
-    def forward(self, maps: Float[Tensor, "b c s s"]) -> list[Tensor]:
-        """Return the features at 1/2, 1/4, 1/8, 1/16 and 1/32 of the size."""
+    def forward(
+        self, maps: Float[Tensor, "b c s s"], dinov2: Features | None = None
+    ) -> list[Tensor]:
+        """Return the features at 1/2, 1/4, 1/8, 1/16 and 1/32 of the size.
+
+        `dinov2` has the patch features of the first examples, which are those from photos.
+        """
         maps = channels_last(maps)
-        pretrained = self.backbone(maps) if self.backbone else None
+        pretrained: Any = self.backbone(maps) if self.backbone else None
+        if self.adapter:
+            pretrained = [0, *self.adapter(dinov2, maps)]
         pyramid = [self.conv1(maps).relu_()]
         features = functional.max_pool2d(pyramid[0], 3, 2, 1)
         for number, layer in enumerate(self.layers):
@@ -93,6 +98,39 @@ class _FrozenBackbone(nn.Module):
         return [adapter(level) for adapter, level in zip(self.adapters, pyramid, strict=True)]
 
 
+class _FeatureAdapter(nn.Module):
+    """An MLP from DINOv2's patch features to an encoder's last three levels."""
+
+    def __init__(self, widths: list[int]) -> None:
+        super().__init__()
+        self.widths, self.hidden = widths, nn.Linear(CHANNELS, 192)
+        self.out = nn.Linear(192, sum(widths))
+        for parameter in self.out.parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, features: Features | None, maps: Tensor) -> list[Tensor]:
+        if features is None:
+            features = maps.new_zeros(0, PATCHES, PATCHES, CHANNELS)
+        if self.training:  # Channel dropout.
+            features = features * (torch.rand_like(features[:, :1, :1]) > 0.15) / 0.85
+        adapted = self.out(functional.gelu(self.hidden(features)))
+        # The features lack the crop's margin, of about one patch, and the examples from depth.
+        adapted = functional.pad(adapted, (0, 0, 1, 1, 1, 1, 0, len(maps) - len(features)))
+        return [
+            _resized(part, maps.shape[-1] >> level).movedim(3, 1)
+            for level, part in enumerate(adapted.split(self.widths, dim=3), 3)
+        ]
+
+
+def _resized(maps: Float[Tensor, "b n n c"], side: int) -> Float[Tensor, "b side side c"]:
+    """Resize by two matrix products, whose gradient is far cheaper than `interpolate`'s."""
+    identity = torch.eye(maps.shape[1], device=maps.device)[None, None]
+    weights = functional.interpolate(
+        identity, (side, maps.shape[1]), mode="bilinear", antialias=True
+    )
+    return (weights[0, 0] @ (weights[0, 0] @ maps).flatten(2)).unflatten(2, (side, -1))
+
+
 def resnet18s(network: nn.Module) -> list[ResNet]:
     """Return the parts of a network that ImageNet's weights are for."""
     return [part for part in network.modules() if isinstance(part, ResNet) and part.is_resnet18]
@@ -100,11 +138,11 @@ def resnet18s(network: nn.Module) -> list[ResNet]:
 
 def load_imagenet(encoder: ResNet, source: str) -> None:
     """Fill an encoder from a safetensors file with timm's and torchvision's names."""
-    path = fetch_imagenet(source)
+    path = fetch_weights(source, "imagenet")
     try:
         tensors = {_our_name(name): value for name, value in load_file(path).items()}
         # Our images run from -1 to 1, so the first layer takes over ImageNet's normalisation.
-        mean, std = torch.tensor([_IMAGENET_MEAN, _IMAGENET_STD]).view(2, 3, 1, 1)
+        mean, std = torch.tensor([IMAGENET_MEAN, IMAGENET_STD]).view(2, 3, 1, 1)
         kernel = tensors["conv1.0.weight"] / std
         tensors["conv1.1.running_mean"] -= (kernel * (0.5 - mean)).sum(dim=(1, 2, 3))
         if encoder.inputs == 4:  # Depth is read as brightness is, and normals as colours.
@@ -113,23 +151,6 @@ def load_imagenet(encoder: ResNet, source: str) -> None:
         encoder.load_state_dict({name: tensors[name] for name in encoder.state_dict()})
     except (SafetensorError, OSError, KeyError, RuntimeError) as error:
         raise ShapeHDError(f"{path} holds no ResNet-18 in safetensors form: {error}") from error
-
-
-def fetch_imagenet(source: str) -> Path:
-    """Return the file of a local path, or of a Hugging Face `NAME` or `NAME@REVISION`."""
-    if (path := Path(source)).exists() or path.is_absolute():
-        return path / _WEIGHTS if path.is_dir() else path
-    from huggingface_hub import hf_hub_download
-
-    name, _, revision = source.partition("@")
-    try:
-        return Path(hf_hub_download(name, _WEIGHTS, revision=revision or _REVISIONS.get(name)))
-    except Exception as error:  # Its HTTP library's errors come through as they are.
-        raise ShapeHDError(
-            f"{source} is no folder, and cannot be fetched from Hugging Face. Set imagenet to a "
-            f'folder with its {_WEIGHTS}, or to "" for random weights. '
-            + str(error).partition("\n")[0]
-        ) from error
 
 
 def _our_name(name: str) -> str:

@@ -31,6 +31,9 @@ class _Configured(nn.Module):
 class SketchNetwork(_Configured):
     """Estimates an image's 2.5D sketch. A subclass implements `forward`."""
 
+    reads_features: ClassVar[bool] = False
+    """If true, `forward` also gets the image's DINOv2 features, or None if the model has none."""
+
     def forward(self, image: Float[Tensor, "b 3 s s"]) -> Float[Tensor, "b 5 s s"]:
         """Return normalised depth, normals and silhouette logits, for an image in -1..1.
 
@@ -38,22 +41,32 @@ class SketchNetwork(_Configured):
         """
         raise NotImplementedError
 
-    def sketch(self, image: Float[Tensor, "b 3 s s"]) -> Float[Tensor, "b 5 s s"]:
-        """Return the sketch, with its maps masked by its silhouette, as `preprocess` describes."""
-        if (maps := self(image)).shape != (expected := (len(image), 5, *image.shape[2:])):
+    def predict(
+        self, image: Float[Tensor, "b 3 s s"], features: Tensor | None = None
+    ) -> Float[Tensor, "b 5 s s"]:
+        maps = self(image, features) if self.reads_features else self(image)
+        if maps.shape != (expected := (len(image), 5, *image.shape[2:])):
             raise ShapeHDError(f"a sketch network must return {expected}, not {tuple(maps.shape)}")
-        surface, logits = maps.split([4, 1], dim=1)
+        return maps
+
+    def sketch(
+        self, image: Float[Tensor, "b 3 s s"], features: Tensor | None = None
+    ) -> Float[Tensor, "b 5 s s"]:
+        """Return the sketch, with its maps masked by its silhouette, as `preprocess` describes."""
+        surface, logits = self.predict(image, features).split([4, 1], dim=1)
         silhouette = logits.sigmoid()
         return torch.cat([surface * silhouette, silhouette], dim=1)
 
 
 class ShapeContext(NamedTuple):
-    """What training tells a shape network beside its input. A network may ignore it."""
+    """What a shape network is told beside its input. A network may ignore it."""
 
     subgrid: Subgrid = WHOLE_GRID
     """The cells on which the loss is taken."""
     pose_targets: "PoseTargets | None" = None
     """The true poses, if the network `needs_pose_targets`."""
+    features: Float[Tensor, "i 12 12 384"] | None = None
+    """With a DINOv2 backbone, the patch features of the first `i` examples, which are photos."""
 
 
 class ShapeOutput(NamedTuple):
@@ -98,7 +111,7 @@ class ShapeNetwork(_Configured):
             )
         return ShapeOutput(upsample(output.float(), context.subgrid))
 
-    def encode(self, maps: Float[Tensor, "1 c s s"]) -> Latent:
+    def encode(self, maps: Float[Tensor, "1 c s s"], context: ShapeContext) -> Latent:
         """Optional: expose the shape code, for `--refine`."""
         raise ShapeHDError(f"{type(self).__name__} has no `encode`, so it cannot be refined")
 

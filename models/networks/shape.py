@@ -24,10 +24,10 @@ class ShapeEncoder(ShapeNetwork):
         self.code = nn.Linear(self.encoder.widths[-1], config.code_size)
 
     def code_and_pyramid(
-        self, maps: Float[Tensor, "b c s s"]
+        self, maps: Float[Tensor, "b c s s"], features: Tensor | None = None
     ) -> tuple[Float[Tensor, "b code"], list[Tensor]]:
         with mixed_precision(maps):
-            pyramid = self.encoder(maps[:, : self.config.shape_channels])
+            pyramid = self.encoder(maps[:, : self.config.shape_channels], features)
             return self.code(pyramid[-1].mean(dim=(2, 3))).float(), pyramid
 
     def encoder_features(self, maps: Float[Tensor, "b c s s"]) -> Float[Tensor, "b f h w"]:
@@ -42,11 +42,11 @@ class ShapeNet(ShapeEncoder):
         self.decoder = VoxelDecoder(config)
 
     def forward(self, maps: Float[Tensor, "b c s s"], context: ShapeContext) -> ShapeOutput:
-        code, _ = self.code_and_pyramid(maps)
+        code, _ = self.code_and_pyramid(maps, context.features)
         return ShapeOutput(self.decoder(code, context.subgrid))
 
-    def encode(self, maps: Float[Tensor, "1 c s s"]) -> Latent:
-        return Latent(self.code_and_pyramid(maps)[0], self.decoder)
+    def encode(self, maps: Float[Tensor, "1 c s s"], context: ShapeContext) -> Latent:
+        return Latent(self.code_and_pyramid(maps, context.features)[0], self.decoder)
 
 
 class VoxelDecoder(nn.Module):

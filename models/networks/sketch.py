@@ -17,6 +17,8 @@ _MAPS = 5
 class SketchNet(SketchNetwork):
     """A ResNet encoder, and a decoder to depth, normals and silhouette."""
 
+    reads_features = True
+
     def __init__(self, config: NetworkConfig) -> None:
         super().__init__(config)
         self.encoder = ResNet(3, config)
@@ -27,9 +29,11 @@ class SketchNet(SketchNetwork):
             else _PaperDecoder(widths[0], config.sketch_decoder == "marrnet")
         )
 
-    def forward(self, image: Float[Tensor, "b 3 s s"]) -> Float[Tensor, "b 5 s s"]:
+    def forward(
+        self, image: Float[Tensor, "b 3 s s"], features: Tensor | None = None
+    ) -> Float[Tensor, "b 5 s s"]:
         with mixed_precision(image):
-            return self.decoder(self.encoder(image)).float()
+            return self.decoder(self.encoder(image, features)).float()
 
 
 class _PaperDecoder(nn.Module):

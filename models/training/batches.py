@@ -16,6 +16,8 @@ from shapehd.models.lifting.similarity import STRIDE, PoseTargets, true_nocs
 from shapehd.models.networks.subgrid import Subgrid
 from shapehd.models.output_frames import output_frame
 from shapehd.models.preprocess import depth_input, image_input, mirrored
+from shapehd.models.recognition.examples import is_mirrored, training_box
+from shapehd.models.recognition.feature_cache import FeatureCache
 from shapehd.models.training import distributed
 from shapehd.models.training.augment import add_clutter, colour_jitter, jittered_crop, scanner_noise
 from shapehd.seeds import random_for
@@ -23,6 +25,8 @@ from shapehd.store.dataset import Dataset
 
 _CACHE_BYTES = 1 << 30
 """Prepared examples are cached, since a small network trains faster than views are decoded."""
+_FIXED_BOX = -1
+"""In place of a crop's number: the one framing of a view whose features are cached."""
 
 
 class Batch(NamedTuple):
@@ -34,6 +38,10 @@ class Batch(NamedTuple):
     """The true occupancy of the cells of `subgrid`."""
     subgrid: Subgrid
     pose_targets: PoseTargets | None = None
+    features: Float[Tensor, "i 12 12 384"] | None = None
+    """With a DINOv2 backbone, the features of the images."""
+    scenes: tuple[Tensor, ...] = ()
+    """The features and the targets of some whole photos, for the detector."""
 
 
 class PackedBatch(NamedTuple):
@@ -44,6 +52,8 @@ class PackedBatch(NamedTuple):
     bits: np.ndarray
     subgrid: Subgrid
     pose_targets: list[np.ndarray]
+    features: np.ndarray
+    scenes: list[np.ndarray]
 
 
 class Batches(torch.utils.data.Dataset[PackedBatch]):
@@ -56,6 +66,7 @@ class Batches(torch.utils.data.Dataset[PackedBatch]):
         stage: StageName,
         device: torch.device,
         with_poses: bool = False,
+        features: FeatureCache | None = None,
     ) -> None:
         self.data, self.network, self.stage, self.device = data, config.network, stage, device
         self.config, self.seed = getattr(config, stage), (config.seed, stage)
@@ -64,12 +75,15 @@ class Batches(torch.utils.data.Dataset[PackedBatch]):
             raise ShapeHDError(f"{stage}.batch must be a multiple of the {ranks} processes")
         self.first, self.with_poses = distributed.rank() * self.size, with_poses
         examples = data.examples("train", most_views=1 if stage == "prior" else None)
+        self.features = None if stage == "prior" else features
+        if self.features:
+            examples = self.features.examples
         self.shape_ids, self.views = examples.shape_id.array, examples.view.to_numpy()
         self.angles = examples[["azimuth", "elevation", "roll"]].to_numpy()
         # How many images and sketches a batch has, and what fractions of crops are wide or empty.
         if stage == "sketch":
             self.images, self.sketches, self.crop_shares = self.size, self.size, (0.25, 0.03)
-        elif stage == "prior":
+        elif stage in ("prior", "recognition"):
             self.images = self.sketches = 0
         elif "sketch" in config.stages:
             self.images = round(self.config.predicted_share * self.size)
@@ -84,7 +98,7 @@ class Batches(torch.utils.data.Dataset[PackedBatch]):
     def __getitem__(self, step: int) -> PackedBatch:
         x, y, z = random_for(self.seed, step).integers(self.network.stride, size=3).tolist()
         subgrid = Subgrid((x, y, z), self.network.stride)
-        images, sketches, grids, poses = [], [], [], []
+        images, sketches, grids, poses, features, scenes = [], [], [], [], [], []
         for slot in range(self.size):
             index = step * self.config.batch + self.first + slot
             epoch, position = divmod(index, len(self.views))
@@ -92,6 +106,14 @@ class Batches(torch.utils.data.Dataset[PackedBatch]):
             # A mirrored view is a true view of the mirrored shape.
             example, mirror = int(order[position]), bool(mirrors[position])
             crop = epoch % getattr(self.config, "crops", 1)
+            if self.features and (slot < self.images or self.stage == "recognition"):
+                view = self.shape_ids[example], int(self.views[example])
+                features.append(self.features.of_view(*view))
+                crop = _FIXED_BOX
+                if self.stage != "recognition":  # That one's prediction is its own mirror image.
+                    mirror = is_mirrored(*view)
+                elif slot % 4 == 0:
+                    scenes.append(self.features.of_scene(*view))
             if slot < self.images:
                 image = self._cached_input("image", example, crop)
                 images.append(image[..., ::-1] if mirror else image)
@@ -102,26 +124,32 @@ class Batches(torch.utils.data.Dataset[PackedBatch]):
                 poses.append(self._pose_target(example, crop, mirror))
             if self.stage != "sketch":
                 grids.append(np.packbits(self._occupancy(example, epoch, mirror, subgrid), axis=2))
-        pose_targets = [np.array(part) for part in zip(*poses, strict=True)]
         return PackedBatch(
-            np.array(images), np.array(sketches), np.array(grids), subgrid, pose_targets
+            np.array(images),
+            np.array(sketches),
+            np.array(grids),
+            subgrid,
+            [np.array(part) for part in zip(*poses, strict=True)],
+            np.array(features),
+            [np.array(part) for part in zip(*scenes, strict=True)],
         )
 
     def unpack(self, packed: PackedBatch) -> Batch:
         """Move a batch to the device, and augment its images there."""
-        image, sketch, bits, *poses = (
-            torch.from_numpy(part).to(self.device) for part in (*packed[:3], *packed.pose_targets)
-        )
-        image, sketch = (
-            colour_jitter(image.float(), getattr(self.config, "augment", 0)),
-            sketch.float(),
-        )
+
+        def floats(array: np.ndarray) -> Tensor:
+            return torch.from_numpy(array).to(self.device).float()
+
+        image = colour_jitter(floats(packed.image), getattr(self.config, "augment", 0))
+        sketch, bits = floats(packed.sketch), torch.from_numpy(packed.bits).to(self.device)
         if self.stage == "sketch":
             image = add_clutter(image, sketch, self.config.clutter)
         else:
             bits = torch.nn.functional.embedding(bits.int(), _bits_of_bytes(self.device)).flatten(3)
-        pose_targets = PoseTargets(*(part.float() for part in poses)) if poses else None
-        return Batch(image, sketch, bits, packed.subgrid, pose_targets)
+        poses = PoseTargets(*map(floats, packed.pose_targets)) if packed.pose_targets else None
+        features = floats(packed.features) if len(packed.features) else None
+        scenes = tuple(map(floats, packed.scenes))
+        return Batch(image, sketch, bits, packed.subgrid, poses, features, scenes)
 
     def _pose_target(self, example: int, crop: int, mirror: bool) -> tuple[np.ndarray, np.ndarray]:
         nocs, angles = self._cached_input("nocs", example, crop), self.angles[example]
@@ -144,7 +172,13 @@ class Batches(torch.utils.data.Dataset[PackedBatch]):
     ) -> np.ndarray:
         view = _view(self.data, self.shape_ids[example], self.views[example])
         random, size = random_for(self.seed, "crop", example, crop_number), self.network.image_size
-        crop = jittered_crop(view.silhouette, random, *self.crop_shares)
+        if crop_number == _FIXED_BOX:
+            box = training_box(view, self.shape_ids[example], int(self.views[example]))
+            if kind == "image":
+                return box.image(view.rgb, size).half().numpy()
+            crop = box.square()
+        else:
+            crop = jittered_crop(view.silhouette, random, *self.crop_shares)
         if kind == "nocs":
             return true_nocs(view, crop, size // STRIDE).astype(np.float16)
         if kind == "image":

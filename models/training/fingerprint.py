@@ -18,7 +18,15 @@ from typing import Any
 from shapehd.seeds import fingerprint
 
 _FOLLOWED = ("shapehd.models.", "shapehd.geometry.", "shapehd.voxelize.")
-_PLUMBING = ("storage.checkpoints", "storage.history", "plugins", "loader", "distributed")
+_PLUMBING = (
+    "storage.checkpoints",
+    "storage.history",
+    "plugins",
+    "loader",
+    "distributed",
+    "fingerprint",
+    "pretrained",
+)
 """These modules of ours have no effect on the weights."""
 _IGNORED_NAMES = {"CHECKPOINT_SECONDS"}
 _IGNORED_FIELDS = {"annotation", "returns", "ctx", "kind", "type_comment"}

@@ -7,6 +7,8 @@ from shapehd.config import Config, StageName, make_config
 from shapehd.models.networks.backbones import load_imagenet
 from shapehd.models.networks.factory import make_prior, make_shape_net, make_sketch_net
 from shapehd.models.networks.plugins import plugin
+from shapehd.models.recognition.feature_cache import FeatureCache
+from shapehd.models.recognition.network import Recognition
 from shapehd.models.training import stages
 from shapehd.models.training.batches import Batches
 from shapehd.models.training.fingerprint import CodeClosure
@@ -21,6 +23,11 @@ _SKETCH_ONLY = {"sketch_decoder", "sketch_net"}
 _SHAPE_ONLY = {"direct", "lift", "shape_net"}
 _PRIOR_ONLY = {"critic_widths", "prior"}
 _UNREAD: dict[StageName, set[str]] = {
+    "recognition": _SKETCH_ONLY
+    | _SHAPE_ONLY
+    | _PRIOR_ONLY
+    | (_ENCODER - {"backbone"})
+    | {"options"},
     "sketch": _DECODER | _SHAPE_ONLY | _PRIOR_ONLY | {"options"},
     "shape": _SKETCH_ONLY | _PRIOR_ONLY | {"options"},
     "prior": _ENCODER | _SKETCH_ONLY | _SHAPE_ONLY | {"options"},
@@ -28,10 +35,10 @@ _UNREAD: dict[StageName, set[str]] = {
 """The network settings that a stage is known not to read. Any other counts, a new one included."""
 
 FORMAT_1_CODE: dict[StageName, str] = {
-    "sketch": "b7814c1ae8887b4b",
-    "shape": "b175b75befb029df",
-    "prior": "d636e2c617114320",
-    "finetune": "6d1fc4d411efc315",
+    "sketch": "ec863cda30d12850",
+    "shape": "1139751728bad884",
+    "prior": "908ab9e81cd1986f",
+    "finetune": "7d7b317ec2b20a14",
 }
 """Digests of code that trains exactly as format 1's did, whose checkpoints therefore still serve.
 
@@ -41,11 +48,14 @@ After a change that alters no weights, put the new digests here. `tests/released
 
 def code_digest(stage: StageName, config: Config) -> str:
     own: dict[StageName, list[Any]] = {
+        "recognition": [stages.RecognitionStage, Recognition],
         "sketch": [stages.SketchStage, make_sketch_net, load_imagenet],
         "shape": [stages.ShapeStage, make_shape_net, load_imagenet],
         "prior": [stages.PriorStage, make_prior],
         "finetune": [stages.FinetuneStage, mean_chamfer],
     }
+    if config.network.uses_dinov2 and stage != "prior":
+        own[stage].append(FeatureCache)
     return CodeClosure([fit, Batches, *own[stage], *map(plugin, _plugins(stage, config))]).digest()
 
 
@@ -57,10 +67,10 @@ def stage_id(
         data.content_id("train", views=stage != "prior", grids=stage != "sketch"),
         stage == "finetune" and data.content_id("val", views=True, grids=True),
         config.seed,
-        stage != "prior" and config.imagenet,
+        stage != "prior" and (config.dinov2 if config.network.uses_dinov2 else config.imagenet),
         _network_settings(stage, config),
         getattr(config, stage).model_dump(),
-        [*builds_on, *[code] * (code != FORMAT_1_CODE[stage])],
+        [*builds_on, *[code] * (code != FORMAT_1_CODE.get(stage))],
     )
 
 
@@ -84,4 +94,4 @@ def _plugins(stage: StageName, config: Config) -> list[str]:
         "prior": [config.network.prior],
         "finetune": [config.finetune.loss],
     }
-    return [name for name in named[stage] if name and name in config.plugins]
+    return [name for name in named.get(stage, []) if name and name in config.plugins]

@@ -38,6 +38,13 @@ def voxel_loss(
     return binary_cross_entropy_with_logits(logits, occupancy, weights / weights.mean())
 
 
+def soft_iou_loss(logits: Float[Tensor, "b x y z"], occupancy: Float[Tensor, "b x y z"]) -> Tensor:
+    """Return 1 minus the mean of the shapes' IoUs, with probabilities in place of voxels."""
+    predicted, true = logits.sigmoid().flatten(1), occupancy.flatten(1)
+    intersection = (predicted * true).sum(dim=1)
+    return 1 - (intersection / (predicted.sum(dim=1) + true.sum(dim=1) - intersection + 1)).mean()
+
+
 def naturalness_weight(supervised: Tensor, natural: Tensor, config: FinetuneConfig) -> Tensor:
     """Return alpha, given the gradients of the two losses at the logits.
 

@@ -1,7 +1,6 @@
-"""The four stages (ShapeHD, section 3.2). A stage owns its update; the loop owns the rest."""
+"""The stages (ShapeHD, section 3.2). A stage owns its update; the loop owns the rest."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Protocol
 
 import torch
@@ -18,6 +17,7 @@ from shapehd.models.networks.interfaces import (
 )
 from shapehd.models.networks.layers import fused_for_inference
 from shapehd.models.networks.plugins import plugin
+from shapehd.models.recognition.network import Recognition
 from shapehd.models.training import losses
 from shapehd.models.training.batches import Batch
 from shapehd.models.training.optimizers import Learner
@@ -31,6 +31,26 @@ class Stage(Protocol):
         """Make one update, and return the metrics to log, beginning with `loss`."""
 
 
+class RecognitionStage:
+    """Train the detector and the query decoder, on cached features alone."""
+
+    def __init__(self, network: Recognition, config: Config) -> None:
+        self.network, self.learners = network, {"recognition": Learner(network, config.recognition)}
+
+    def step(self, batch: Batch) -> Metrics:
+        metrics = self.learners["recognition"].run(self._losses, batch)
+        self.learners["recognition"].update(metrics["loss"])
+        return metrics
+
+    def _losses(self, batch: Batch) -> Metrics:
+        logits = self.network.decoder(batch.features, batch.subgrid)
+        voxel = losses.voxel_loss(logits, batch.occupancy, balance=0.6)
+        soft_iou = losses.soft_iou_loss(logits, batch.occupancy)
+        detection = self.network.detector.losses(*batch.scenes)
+        loss = 10 * voxel + soft_iou + sum(detection.values())
+        return {"loss": loss, "voxel": voxel, "soft_iou": soft_iou, **detection}
+
+
 class SketchStage:
     def __init__(self, network: SketchNetwork, config: Config) -> None:
         self.learners = {"sketch_net": Learner(network, config.sketch)}
@@ -41,7 +61,8 @@ class SketchStage:
 
     def step(self, batch: Batch) -> Metrics:
         learner = self.learners["sketch_net"]
-        metrics = self.losses(learner(batch.image), batch.sketch)
+        maps = learner.run(learner.network.predict, batch.image, batch.features)
+        metrics = self.losses(maps, batch.sketch)
         learner.update(metrics["loss"])
         return metrics
 
@@ -59,16 +80,22 @@ class ShapeStage:
         self.network, self.learner = network, Learner(network, settings)
         self.learners = {"shape_net": self.learner}
         self.sketch_net = sketch_net and fused_for_inference(sketch_net, self.learner.device)
-        self.voxel_loss = partial(losses.voxel_loss, balance=settings.balance)
-        if custom := settings.loss or config.shape.loss:
-            self.voxel_loss = plugin(custom)
+        self.settings, custom = settings, settings.loss or config.shape.loss
+        self.custom_loss = custom and plugin(custom)
+
+    def voxel_loss(self, logits: Tensor, occupancy: Tensor) -> Tensor:
+        if self.custom_loss:
+            return self.custom_loss(logits, occupancy)
+        loss = losses.voxel_loss(logits, occupancy, self.settings.balance)
+        weight = self.settings.soft_iou
+        return loss + weight * losses.soft_iou_loss(logits, occupancy) if weight else loss
 
     def predict(self, batch: Batch) -> ShapeOutput:
         maps = batch.image
         if self.sketch_net and len(maps):
-            maps = self.sketch_net.sketch(maps)
+            maps = self.sketch_net.sketch(maps, batch.features)
         maps = torch.cat([part for part in (maps, batch.sketch) if len(part)])
-        context = ShapeContext(batch.subgrid, batch.pose_targets)
+        context = ShapeContext(batch.subgrid, batch.pose_targets, batch.features)
         return self.learner.run(self.network.predict, maps, context)
 
     def step(self, batch: Batch) -> Metrics:

@@ -18,6 +18,10 @@ from shapehd.models.networks.backbones import ResNet, load_imagenet, resnet18s
 from shapehd.models.networks.factory import make_prior, make_shape_net, make_sketch_net
 from shapehd.models.networks.interfaces import ShapeContext
 from shapehd.models.networks.plugins import import_named
+from shapehd.models.recognition.dinov2 import Dinov2, load_dinov2
+from shapehd.models.recognition.feature_cache import FeatureCache
+from shapehd.models.recognition.network import Recognition
+from shapehd.models.recognition.recogniser import Recogniser
 from shapehd.models.storage import catalogue
 from shapehd.models.storage.checkpoints import is_intact, load_networks
 from shapehd.models.storage.history import copy_history
@@ -38,7 +42,8 @@ from shapehd.seeds import fingerprint, seed_for
 from shapehd.store.dataset import Dataset
 from shapehd.workspace import Workspace
 
-_FACTORIES = {
+_FACTORIES: dict[StageName, Callable[[NetworkConfig], nn.Module]] = {
+    "recognition": Recognition,
     "sketch": make_sketch_net,
     "shape": make_shape_net,
     "prior": make_prior,
@@ -50,6 +55,8 @@ def make_stage(
     name: StageName, config: Config, network: Callable[[StageName], Any]
 ) -> stages.Stage:
     """Set up a stage. `network` provides the network that a stage trains, or has trained."""
+    if name == "recognition":
+        return stages.RecognitionStage(network(name), config)
     if name == "sketch":
         return stages.SketchStage(network("sketch"), config)
     if name == "prior":
@@ -71,10 +78,12 @@ def untrained(config: Config, stage: StageName) -> Any:
 
 @torch.no_grad()
 def check_trainable(config: Config) -> None:
-    """Fail now on what would fail later: the device, the ImageNet weights, or the user's code."""
+    """Fail now on what would fail later: the device, the pretrained weights, or the user's code."""
     device, network = select_device(config.device), config.network
     import_named(config)
-    if config.imagenet and not config.warm_start.model:
+    if network.uses_dinov2:
+        load_dinov2(config.dinov2)
+    elif config.imagenet and not config.warm_start.model:
         _with_imagenet(ResNet(3, NetworkConfig()), config)
     if config.plugins:
         maps = torch.zeros(2, 3, network.image_size, network.image_size, device=device)
@@ -125,6 +134,15 @@ class Trainer:
     def model_folder(self) -> Path:
         return self.workspace.weights / self._model_id(self.config.stages[-1])
 
+    @cached_property
+    def features(self) -> FeatureCache | None:
+        uses_dinov2, weights = self.config.network.uses_dinov2, self.config.dinov2
+        return FeatureCache(self.data, weights, self.workspace.cache) if uses_dinov2 else None
+
+    @cached_property
+    def backbone(self) -> Dinov2 | None:
+        return load_dinov2(self.config.dinov2) if self.config.network.uses_dinov2 else None
+
     def is_done(self, name: StageName) -> bool:
         return is_intact(self.folder(name) / WEIGHTS)
 
@@ -141,6 +159,7 @@ class Trainer:
             for earlier in self.builds_on(name):
                 self._require(earlier)
             with training_mode(self.device):
+                self._cache_features(name)
                 torch.manual_seed(seed_for((self.config.seed, name)))
                 stage = make_stage(
                     name,
@@ -180,13 +199,18 @@ class Trainer:
     def seconds_for(self, name: StageName) -> float:
         """Estimate how long a whole stage takes here, by trying it on untrained networks."""
         with training_mode(self.device):
+            self._cache_features(name)
             stage = make_stage(name, self.config, lambda of: untrained(self.config, of))
             return estimate_seconds(stage, self._batches(name, stage))
+
+    def _cache_features(self, name: StageName) -> None:
+        if self.features and name != "prior":
+            self.features.fill(self.device)
 
     def _batches(self, name: StageName, stage: stages.Stage) -> Batches:
         learner = stage.learners.get("shape_net")
         poses = bool(learner and learner.network.needs_pose_targets)
-        return Batches(self.data, self.config, name, self.device, poses)
+        return Batches(self.data, self.config, name, self.device, poses, self.features)
 
     def _initial(self, stage: StageName) -> Any:
         if weights := self._start_weights(stage):
@@ -198,7 +222,7 @@ class Trainer:
 
     def _loaded(self, stage: StageName, path: Path) -> Any:
         network = untrained(self.config, stage)
-        name = "sketch_net" if stage == "sketch" else "shape_net"
+        name = {"recognition": "recognition", "sketch": "sketch_net"}.get(stage, "shape_net")
         load_networks(path, dict(network.named_children()) if stage == "prior" else {name: network})
         return network
 
@@ -218,7 +242,11 @@ class Trainer:
         return validate
 
     def _uncalibrated(self, sketch_net: Any, shape_net: Any) -> Model:
-        return Model(sketch_net, shape_net, self.config.network, self.device)
+        return Model(sketch_net, shape_net, self.config.network, self.device, self._recogniser)
+
+    @cached_property
+    def _recogniser(self) -> Recogniser | None:
+        return self.backbone and Recogniser(self.backbone, self.network("recognition"), self.device)
 
     def _sketch_net(self) -> Any:
         return self.network("sketch") if "sketch" in self.config.stages else None
@@ -231,7 +259,8 @@ class Trainer:
             )
 
     def _model_id(self, name: StageName) -> str:
-        return fingerprint(self.data.id, self.stage_id(self.config.stages[0]), self.stage_id(name))
+        earlier = self.config.photo_stages or self.config.stages[:1]
+        return fingerprint(self.data.id, *map(self.stage_id, earlier), self.stage_id(name))
 
     def _export(self) -> None:
         if not Model.is_saved(folder := self.model_folder):

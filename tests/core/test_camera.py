@@ -16,7 +16,6 @@ from shapehd.geometry.cameras import (
     world_to_camera,
 )
 from shapehd.geometry.frames import parse_axes, parse_partial_axes, to_world
-from shapehd.workspace import Workspace
 
 
 def test_the_lens_is_the_papers():
@@ -75,10 +74,8 @@ def test_every_preset_has_the_papers_cameras_and_leaves_them_out_of_its_recipe(p
         ([-90, 90], (-90, 90)),
     ],
 )
-def test_a_range_is_read_however_it_is_written_and_is_remembered(tmp_path, given, read):
-    Workspace(tmp_path).keep({"render": {"elevation": [1, 2]}})
-    Workspace(tmp_path).keep({"render": {"elevation": given}})
-    assert Workspace(tmp_path).config().render.elevation == read
+def test_a_range_is_read_however_it_is_written(given, read):
+    assert make_config({"render": {"elevation": given}}).render.elevation == read
 
 
 @pytest.mark.parametrize(

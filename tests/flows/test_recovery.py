@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 from helpers import config_of, mlflow_runs, shapehd_cli, write_lopsided
@@ -24,6 +25,11 @@ from shapehd.models.training.trainer import Trainer
 from shapehd.workspace import Workspace
 
 
+def splits_in(workspace):
+    ledger = pd.read_parquet(workspace / "dataset/splits.parquet")
+    return sorted(ledger.astype(str).itertuples(index=False))
+
+
 def truncate(path):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
 
@@ -35,13 +41,13 @@ def truncate(path):
 def test_damaged_tables_are_written_again(workspace, data, names):
     from shapehd.flows.dataset import dataset
 
-    ledger = (workspace / "dataset/splits.parquet").stat().st_size
+    ledger = splits_in(workspace)
     for name in names.split():
         truncate(next(workspace.glob(f"dataset/**/{name}")))
     assert dataset(workspace)["built"] == 0
     again = shapehd.open_dataset(workspace)
     assert again.id == data.id and again.views.equals(data.views)
-    assert (workspace / "dataset/splits.parquet").stat().st_size == ledger
+    assert splits_in(workspace) == ledger
 
 
 @pytest.mark.parametrize(

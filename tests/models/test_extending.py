@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import config_of, shapehd_cli
+from helpers import TINY, config_of, shapehd_cli
 
 import shapehd
 from shapehd.config import STAGES, Config, NetworkConfig
@@ -64,6 +64,7 @@ def test_the_manuals_example_is_trained_compared_registered_and_served(
     workspace, servers, tmp_path
 ):
     (tmp_path / "my_module.py").write_text(MODULE)
+    (workspace / "settings.toml").write_text(TINY.replace("lift = true", "lift = false"))
     env = servers | {"MLFLOW_TRACKING_URI": f"sqlite:///{workspace}/mlflow.db"}
     trained, compared, registered = (
         shapehd_cli(*shlex.split(line)[1:], cwd=tmp_path, env=env | {"PYTHONPATH": str(tmp_path)})

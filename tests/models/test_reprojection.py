@@ -6,6 +6,7 @@ import torch
 
 from shapehd.geometry.cameras import FOCAL_PX
 from shapehd.models.lifting.similarity import PointMap, Similarity, true_nocs
+from shapehd.models.networks.interfaces import ShapeContext
 from shapehd.models.preprocess import Crop, depth_input
 from shapehd.models.refinement.loop import ReprojectionLoss, refine_pose
 from shapehd.models.refinement.losses import depth_loss, normal_loss
@@ -109,7 +110,7 @@ def test_refining_fits_the_sketch_and_leaves_the_model_alone(model, data):
     before = model.complete(view.ray_depth, kind="ray")
     after = model.complete(view.ray_depth, kind="ray", refine=True)
     sketch = torch.from_numpy(before.sketch)
-    pose = Pose.from_similarity(model._shape_net.encode(sketch[None]).pose)
+    pose = Pose.from_similarity(model._shape_net.encode(sketch[None], ShapeContext()).pose)
     loss = ReprojectionLoss(sketch, refine_pose(pose, torch.from_numpy(before.occupancy), sketch))
     assert loss(torch.from_numpy(after.occupancy)) < loss(torch.from_numpy(before.occupancy))
     for same in (model, dataclasses.replace(model)):

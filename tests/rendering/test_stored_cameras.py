@@ -12,8 +12,8 @@ from storing import make_builder
 
 from shapehd.config import make_config
 from shapehd.evaluation.dataset_qa.check import find_fault
+from shapehd.flows.build.export import export
 from shapehd.flows.build.jobs import Job
-from shapehd.flows.cli.export import export
 from shapehd.geometry.cameras import FOV, unproject
 from shapehd.meshes.sources import Source
 from shapehd.render.variant import FAST

@@ -1,0 +1,1 @@
+"""Recognition from frozen DINOv2 features: finding objects, and predicting their shapes."""
