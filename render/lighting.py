@@ -1,7 +1,7 @@
 """Environment maps, prepared for importance sampling and for use as backgrounds."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from jaxtyping import Float, Int, UInt8
@@ -13,6 +13,8 @@ from shapehd.geometry.cameras import map_directions
 MAP_HEIGHT = 64
 """Lighting uses a map with this many rows. Diffuse surfaces show nothing finer than 3 degrees."""
 TABLE_SIZE = 1 << 14
+ROUGHNESS = 0.2
+"""Every glossy lobe is a Beckmann distribution of this width."""
 
 _MEAN_RADIANCE = 0.6
 
@@ -29,6 +31,13 @@ class EnvironmentMap:
     unshadowed: Float[np.ndarray, "h+1 w+1 3"]
     """This is the irradiance over pi, for a normal at each corner of a texel."""
 
+    @cached_property
+    def glossy(self) -> Float[np.ndarray, "h+1 w+1 3"]:
+        """Return the map prefiltered with a glossy lobe, for a mirror direction at each corner."""
+        # A Phong lobe of this exponent is as wide as the Beckmann distribution.
+        exponent = (1 / ROUGHNESS**2 - 1) / 2
+        return _convolve(self.radiance, exponent) * np.float32((exponent + 1) / 2)
+
 
 def environment_map(radiance: Float[np.ndarray, "h w 3"]) -> EnvironmentMap:
     solid_angles = _solid_angles()
@@ -36,15 +45,17 @@ def environment_map(radiance: Float[np.ndarray, "h w 3"]) -> EnvironmentMap:
     sample_table = np.searchsorted(power, (np.arange(TABLE_SIZE) + 0.5) / TABLE_SIZE * power[-1])
     counts = np.bincount(sample_table, minlength=power.size).reshape(MAP_HEIGHT, -1)
     pdf = counts / TABLE_SIZE / solid_angles
-    return EnvironmentMap(radiance.astype(np.float32), sample_table, pdf, _unshadowed(radiance))
+    return EnvironmentMap(radiance.astype(np.float32), sample_table, pdf, _convolve(radiance, 1))
 
 
-def _unshadowed(radiance: Float[np.ndarray, "h w 3"]) -> Float[np.ndarray, "h+1 w+1 3"]:
-    """Convolve a map with the clamped cosine, by a circular convolution for each pair of rows."""
+def _convolve(
+    radiance: Float[np.ndarray, "h w 3"], exponent: float
+) -> Float[np.ndarray, "h+1 w+1 3"]:
+    """Convolve a map with a power of the clamped cosine, circularly for each pair of rows."""
     theta = np.linspace(0, np.pi, MAP_HEIGHT + 1)
     normals = np.stack([np.zeros_like(theta), np.cos(theta), -np.sin(theta)], axis=1)
     cosines = np.einsum("nd,hwd->nhw", normals, map_directions(MAP_HEIGHT)).clip(min=0)
-    kernels = np.fft.rfft(cosines * _solid_angles() / np.pi).conj()
+    kernels = np.fft.rfft(cosines**exponent * _solid_angles() / np.pi).conj()
     blurred = np.fft.irfft(
         np.einsum("nhf,hfc->nfc", kernels, np.fft.rfft(radiance, axis=1)), axis=1
     )

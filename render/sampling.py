@@ -1,7 +1,7 @@
 """Sampling each view's camera, lighting and background."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import get_args
 
 import numpy as np
@@ -31,6 +31,9 @@ class ViewSpec:
     light: EnvironmentMap
     world_to_light: Float[np.ndarray, "3 3"]
     seed: int
+    number: int = 0
+    whole_sphere: bool = False
+    """The camera was drawn from the whole sphere, whatever the band of elevations."""
 
 
 def sample_specs(
@@ -42,8 +45,17 @@ def sample_specs(
     specs = []
     for view in views:
         random = random_for(config.seed, shape_id, view)
-        camera = sample_camera(random, config)
-        specs.append(_sample_lighting(random, camera, BACKGROUNDS[(first + view) % 3], backgrounds))
+        background = BACKGROUNDS[(first + view) % 3]
+        # A third of the views are on white, and the whole sphere takes those first.
+        share = (
+            3 * config.sphere_share if background == "white" else 1.5 * config.sphere_share - 0.5
+        )
+        whole_sphere = (
+            share > 0 and random_for(config.seed, shape_id, view, "sphere").random() < share
+        )
+        band = config.model_copy(update={"elevation": (-90, 90)}) if whole_sphere else config
+        spec = _sample_lighting(random, sample_camera(random, band), background, backgrounds)
+        specs.append(replace(spec, number=view, whole_sphere=whole_sphere))
     return specs
 
 
@@ -60,13 +72,13 @@ def _sample_lighting(
 ) -> ViewSpec:
     if background == "hdr":
         light, panorama = backgrounds.environment(random)
-        world_to_light = _rotation_y(random.uniform(0, 360))
+        world_to_light = rotation_y(random.uniform(0, 360))
         camera_to_map = world_to_light @ camera.world_to_camera[:3, :3].T
         backplate = render_panorama(panorama, camera_to_map, camera.focal_px)
     else:
         # The studio follows the viewpoint, but not the roll, so that views from below are lit too.
         light, upright = studio(), world_to_camera(camera.azimuth, camera.elevation)[:3, :3]
-        world_to_light = _rotation_y(random.uniform(-70, 70)) @ np.diag([1, -1, -1]) @ upright
+        world_to_light = rotation_y(random.uniform(-70, 70)) @ np.diag([1, -1, -1]) @ upright
         if background == "photo":
             backplate = _random_crop(backgrounds.photo(random), random)
         else:
@@ -75,7 +87,7 @@ def _sample_lighting(
     return ViewSpec(camera, background, backplate, light, world_to_light, seed)
 
 
-def _rotation_y(degrees: float) -> Float[np.ndarray, "3 3"]:
+def rotation_y(degrees: float) -> Float[np.ndarray, "3 3"]:
     sine, cosine = np.sin(np.radians(degrees)), np.cos(np.radians(degrees))
     return np.array([[cosine, 0, sine], [0, 1, 0], [-sine, 0, cosine]])
 

@@ -10,6 +10,9 @@ from jaxtyping import Float
 from shapehd.meshes.mesh import Mesh
 from shapehd.meshes.reader import Texture
 
+Geometry = tuple[Float[np.ndarray, "n"], Float[np.ndarray, "n 3"]]
+"""These are the `ray_depth` and `normal` of a `TraceResult`."""
+
 
 @dataclass(frozen=True)
 class TraceResult:

@@ -1,14 +1,17 @@
 """Rendering a mesh's views."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import drjit as dr
 import mitsuba as mi
 import numpy as np
+from jaxtyping import Float, Int
 
 from shapehd.color import to_linear, to_srgb
 from shapehd.config import RenderConfig
 from shapehd.geometry.cameras import IMAGE_SIZE
+from shapehd.images import Picture
 from shapehd.meshes.mesh import Mesh
 from shapehd.meshes.reader import Texture
 from shapehd.render import stock, wavefront
@@ -31,19 +34,45 @@ def render_views(
     pixels = np.flatnonzero(covered_pixels(mesh.triangles, [spec.camera for spec in specs]))
     trace = stock.trace if mi.variant() == SCALAR else wavefront.trace
     traced = trace(mesh, textures, specs, pixels, config)
+    views = assemble_views(specs, pixels, traced.ray_depth, traced.normal)
+    return [
+        replace(view, rgb=composite(view.rgb, own, traced.rgba[rows]))
+        for view, (rows, own) in zip(views, split_by_view(pixels, len(specs)), strict=True)
+    ]
 
+
+def assemble_views(
+    specs: Sequence[ViewSpec],
+    pixels: Int[np.ndarray, "n"],
+    ray_depths: Float[np.ndarray, "n"],
+    world_normals: Float[np.ndarray, "n 3"],
+) -> list[View]:
+    """Return views with the geometry of `pixels`, whose images are still the bare backplates."""
     views = []
-    ends = np.searchsorted(pixels, IMAGE_SIZE**2 * np.arange(len(specs) + 1))
-    for spec, start, end in zip(specs, ends, ends[1:], strict=False):
-        own, rgb, camera = pixels[start:end] % IMAGE_SIZE**2, spec.backplate.copy(), spec.camera
+    for spec, (rows, own) in zip(specs, split_by_view(pixels, len(specs)), strict=True):
+        rgb, camera = spec.backplate, spec.camera
         ray_depth, normal = np.zeros(rgb.shape[:2], np.float32), np.zeros(rgb.shape, np.float32)
-        light, coverage = traced.rgba[start:end, :3], traced.rgba[start:end, 3:]
-        behind = to_linear(rgb.reshape(-1, 3).take(own, axis=0))
-        _put(rgb, own, to_srgb(np.minimum(light, coverage) + (1 - coverage) * behind))
-        _put(normal, own, traced.normal[start:end] @ np.float32(camera.world_to_camera[:3, :3].T))
-        ray_depth.put(own, traced.ray_depth[start:end])
+        _put(normal, own, world_normals[rows] @ np.float32(camera.world_to_camera[:3, :3].T))
+        ray_depth.put(own, ray_depths[rows])
         views.append(View(rgb, ray_depth, normal, camera.intrinsics, camera.world_to_camera))
     return views
+
+
+def split_by_view(pixels: Int[np.ndarray, "n"], views: int) -> Iterator[tuple[slice, np.ndarray]]:
+    """Yield each view's range of `pixels`, and those pixels as flat indices into its image."""
+    ends = np.searchsorted(pixels, IMAGE_SIZE**2 * np.arange(views + 1))
+    for view, rows in enumerate(map(slice, ends, ends[1:])):
+        yield rows, pixels[rows] - view * IMAGE_SIZE**2
+
+
+def composite(
+    backplate: Picture, pixels: Int[np.ndarray, "n"], rgba: Float[np.ndarray, "n 4"]
+) -> Picture:
+    """Lay premultiplied linear colours over some pixels of a copy of the backplate."""
+    rgb, light, coverage = backplate.copy(), rgba[:, :3], rgba[:, 3:]
+    behind = to_linear(rgb.reshape(-1, 3).take(pixels, axis=0))
+    _put(rgb, pixels, to_srgb(np.minimum(light, coverage) + (1 - coverage) * behind))
+    return rgb
 
 
 def _put(image: np.ndarray, pixels: np.ndarray, values: np.ndarray) -> None:

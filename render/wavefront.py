@@ -14,11 +14,13 @@ from jaxtyping import Int
 from shapehd.config import RenderConfig
 from shapehd.meshes.mesh import Mesh
 from shapehd.meshes.reader import Texture
-from shapehd.render.arrays import JitArray, integers, interleave, lattice_point
 from shapehd.render.denoise import denoise
+from shapehd.render.jit.arrays import JitArray, integers, interleave, lattice_point
+from shapehd.render.jit.scene import Environment, Intersection, Sensor, Surface
 from shapehd.render.sampling import ViewSpec
-from shapehd.render.scene import Environment, Intersection, Sensor, Surface
-from shapehd.render.tracing import TraceResult
+from shapehd.render.tracing import Geometry, TraceResult
+
+Sampler = Callable[[JitArray, JitArray], JitArray]
 
 _RAYS_PER_PATH = 4
 """Edges and textures need more samples than diffuse shading does, and camera rays are cheap."""
@@ -33,16 +35,12 @@ def trace(
 ) -> TraceResult:
     """Trace `pixels`, which are ascending flat indices into an array of (view, row, column)."""
     surface, sensor = Surface(mesh, textures), Sensor(specs, integers(pixels))
-    emitter, paths = Environment(specs, sensor.view), -(-config.samples // _RAYS_PER_PATH)
+    emitter, paths = Environment(specs, sensor.view), path_count(config)
 
     def add_path(path: JitArray, sums: list[JitArray]) -> tuple[JitArray, list[JitArray]]:
-        def sampler(index: JitArray, stratified: JitArray) -> JitArray:
-            """Return a 2D sample. If `stratified`, a pixel's paths share one shifted lattice."""
-            shift = mi.sample_tea_32(sensor.seed, index | dr.select(stratified, 0, path + 1 << 8))
-            return lattice_point(path, paths, *shift)
-
+        sampler = path_sampler(sensor.seed, path, paths)
         start, features = _trace_camera_rays(surface, sensor, emitter, path, paths)
-        lighting = _trace_path(surface, emitter, start, sampler, config.bounces)
+        lighting = trace_path(surface, emitter, start, sampler, config.bounces)
         terms = [*features, start.albedo, *lighting]
         return path + 1, [total + term for total, term in zip(sums, terms, strict=True)]
 
@@ -59,6 +57,28 @@ def trace(
     light = denoise(pixels, light_sums.reshape(-1, 6, 3), guide, paths)
     rgba = np.c_[light, covered.numpy()] / (paths * _RAYS_PER_PATH)
     return TraceResult(rgba, centre.distance.numpy(), normal)
+
+
+def trace_geometry(
+    surface: Surface, specs: Sequence[ViewSpec], pixels: Int[np.ndarray, "n"]
+) -> Geometry:
+    """Return only the ray depths and normals that `trace` would."""
+    centre = surface.intersect(Sensor(specs, integers(pixels)).ray(mi.Vector2f(0.5)), coherent=True)
+    dr.eval(normal := interleave(centre.normal), centre.distance)
+    return centre.distance.numpy(), normal.numpy().reshape(-1, 3)
+
+
+def path_count(config: RenderConfig) -> int:
+    return -(-config.samples // _RAYS_PER_PATH)
+
+
+def path_sampler(seed: JitArray, path: JitArray, paths: int) -> Sampler:
+    def sampler(index: JitArray, stratified: JitArray) -> JitArray:
+        """Return a 2D sample. If `stratified`, a pixel's paths share one shifted lattice."""
+        shift = mi.sample_tea_32(seed, index | dr.select(stratified, 0, path + 1 << 8))
+        return lattice_point(path, paths, *shift)
+
+    return sampler
 
 
 def _trace_camera_rays(
@@ -88,11 +108,11 @@ def _trace_camera_rays(
     return Intersection(hits > 0, None, point, normal, hits * albedo), sums
 
 
-def _trace_path(
+def trace_path(
     surface: Surface,
     emitter: Environment,
     start: Intersection,
-    sampler: Callable[[JitArray, JitArray], JitArray],
+    sampler: Sampler,
     bounces: int,
 ) -> list[JitArray]:
     """Return a path's unshadowed direct light, its direct light, and its indirect light."""

@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
+from functools import partial
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from shapehd.meshes.mesh import Mesh, load_mesh
 from shapehd.meshes.reader import Reader, Seen
 from shapehd.meshes.tree import Tree
 from shapehd.render.backgrounds import Backgrounds
+from shapehd.render.rooms.parts import Subject
+from shapehd.render.rooms.views import render_rooms
 from shapehd.render.sampling import sample_specs
 from shapehd.render.tracing import resolve_textures
 from shapehd.render.views import render_views, use_variant
@@ -72,9 +75,14 @@ class Builder:
     def _view_rows(self, shape_id: str, mesh: Mesh) -> Iterator[Row]:
         config = self._setup.config
         textures = resolve_textures(mesh, random_for(config.render.seed, shape_id, "material"))
+        render = (
+            partial(render_rooms, Subject(mesh))
+            if config.render.rooms
+            else partial(render_views, mesh, textures)
+        )
         for start in range(0, config.render.views, _VIEWS_AT_A_TIME):
             numbers = range(config.render.views)[start : start + _VIEWS_AT_A_TIME]
             specs = sample_specs(shape_id, numbers, config.render, self._backgrounds)
-            views = render_views(mesh, textures, specs, config.render)
+            views = render(specs, config.render)
             for number, spec, view in zip(numbers, specs, views, strict=True):
                 yield view_row(view, spec.background) | {"view": number} | asdict(spec.camera)

@@ -21,7 +21,7 @@ def sky(index: int) -> Float[np.ndarray, "256 512 3"]:
     zenith = _color(random, (0.55, 0.68), (0.4, 0.85), (0.4, 0.9))
     horizon = _color(random, (0.0, 0.16) if index % 3 == 0 else (0.5, 0.62), (0.1, 0.6), (0.9, 1))
     light = horizon + (zenith - horizon) * np.abs(height) ** 0.5
-    clouds = np.clip(4 * (_noise(random, 256, 512) - random.uniform(0.45, 0.7)), 0, 1)
+    clouds = np.clip(4 * (fractal_noise(random, 256, 512) - random.uniform(0.45, 0.7)), 0, 1)
     light += (1.1 - light) * clouds
 
     sun = directions[random.integers(30, 110), random.integers(512)]
@@ -29,8 +29,10 @@ def sky(index: int) -> Float[np.ndarray, "256 512 3"]:
     glare = random.uniform(100, 900) * np.exp(900 * nearness) + np.exp(20 * nearness)
     light += glare * (1, 0.92, 0.8)
 
-    skyline = 0.35 * (_noise(random, 256, 512)[128] - 0.4)
-    ground = _color(random, (0.05, 0.35), (0.2, 0.7), (0.35, 0.7)) * 2 * _noise(random, 256, 512)
+    skyline = 0.35 * (fractal_noise(random, 256, 512)[128] - 0.4)
+    ground = (
+        _color(random, (0.05, 0.35), (0.2, 0.7), (0.35, 0.7)) * 2 * fractal_noise(random, 256, 512)
+    )
     return np.where(height > skyline, light, ground).astype(np.float32)
 
 
@@ -50,7 +52,7 @@ def backdrop(index: int) -> Image.Image:
         outline = draw.rectangle if random.random() < 0.7 else draw.ellipse
         outline([*corner, *(corner + random.uniform(30, 200, 2))], muted())
     blurred = np.asarray(image.filter(ImageFilter.GaussianBlur(random.uniform(2, 6))))
-    shaded = blurred * (0.7 + 0.5 * _noise(random, 512, 512))
+    shaded = blurred * (0.7 + 0.5 * fractal_noise(random, 512, 512))
     return Image.fromarray(shaded.clip(0, 255).astype(np.uint8))
 
 
@@ -59,7 +61,9 @@ def _color(random: np.random.Generator, *ranges: tuple[float, float]) -> Float[n
     return np.array(colorsys.hsv_to_rgb(*(random.uniform(*limits) for limits in ranges)))
 
 
-def _noise(random: np.random.Generator, height: int, width: int) -> Float[np.ndarray, "h w 1"]:
+def fractal_noise(
+    random: np.random.Generator, height: int, width: int
+) -> Float[np.ndarray, "h w 1"]:
     """Return tileable fractal noise with a mean of 0.5."""
     frequency = np.hypot(np.fft.fftfreq(height)[:, None], np.fft.rfftfreq(width))
     phases = np.exp(2j * np.pi * random.random(frequency.shape))

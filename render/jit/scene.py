@@ -15,7 +15,7 @@ from shapehd.color import to_linear
 from shapehd.geometry.cameras import IMAGE_SIZE
 from shapehd.meshes.mesh import Mesh
 from shapehd.meshes.reader import Texture
-from shapehd.render.arrays import JitArray, floats, integers
+from shapehd.render.jit.arrays import JitArray, floats, integers
 from shapehd.render.lighting import MAP_HEIGHT, TABLE_SIZE
 from shapehd.render.sampling import ViewSpec
 from shapehd.render.tracing import mitsuba_mesh
@@ -34,19 +34,40 @@ class Intersection(NamedTuple):
     albedo: JitArray
 
 
+class Atlas:
+    """An atlas packs textures into one array. One that is given several times is stored once."""
+
+    def __init__(self, textures: Sequence[Texture]) -> None:
+        distinct = {id(texture): texture for texture in textures}
+        sizes = [texture.size // 3 for texture in distinct.values()]
+        starts = dict(zip(distinct, np.cumsum(sizes) - sizes, strict=True))
+        self.layouts = np.array([(starts[id(one)], *one.shape[1::-1]) for one in textures])
+        """Each texture has a first texel, a width and a height."""
+        # One spare texel, because Dr.Jit would take an array of one for a constant.
+        channels = [*(texture.ravel() for texture in distinct.values()), np.zeros(4, np.uint8)]
+        # Words that overlap by a byte hold a texel each, which saves padding them one by one.
+        words: np.ndarray = np.ndarray(sum(sizes) + 1, "<u4", np.concatenate(channels), strides=3)
+        self.texels = integers(words)
+        self.linear = floats(to_linear(np.arange(256, dtype=np.uint8)))
+
+    def look_up(self, layout: JitArray, u: JitArray, v: JitArray, valid: JitArray) -> JitArray:
+        """Return the linear colour of the nearest texel. Textures repeat."""
+        start, width, height, _ = layout
+        row = dr.minimum(mi.UInt32((v - dr.floor(v)) * height), height - 1)
+        column = dr.minimum(mi.UInt32((u - dr.floor(u)) * width), width - 1)
+        texel = dr.gather(mi.UInt32, self.texels, start + row * width + column, valid)
+        return mi.Color3f(
+            *(dr.gather(mi.Float, self.linear, texel >> at & 255) for at in (0, 8, 16))
+        )
+
+
 class Surface:
     def __init__(self, mesh: Mesh, textures: Sequence[Texture]) -> None:
         self.scene = mi.load_dict({"type": "scene", "mesh": mitsuba_mesh(mesh.triangles)})
         self.normals = floats(mesh.normals, padded=True)
         self.uv = floats(mesh.uv.swapaxes(2, 3), padded=True)
-        heights, widths = np.array([texture.shape[:2] for texture in textures]).T
-        starts = np.cumsum(heights * widths) - heights * widths
-        self.layouts = integers(np.c_[starts, widths, heights][mesh.sides], padded=True)
-        # One spare texel, because Dr.Jit would take an array of one for a constant.
-        texels = np.zeros(((heights * widths).sum() + 1, 4), np.uint8)
-        texels[:-1, :3] = np.concatenate([texture.reshape(-1, 3) for texture in textures])
-        self.texels = integers(texels.view("<u4").ravel())
-        self.linear = floats(to_linear(np.arange(256, dtype=np.uint8)))
+        self.atlas = Atlas(textures)
+        self.layouts = integers(self.atlas.layouts[mesh.sides], padded=True)
 
     def intersect(self, ray: JitArray, coherent: bool) -> Intersection:
         hit = self.scene.ray_intersect_preliminary(ray, coherent=coherent)
@@ -56,18 +77,14 @@ class Surface:
         from_behind = dr.dot(normal, ray.d) > 0
         normal = dr.select(from_behind, -normal, normal) & valid
         side = 2 * face + mi.UInt32(from_behind)
-        start, width, height, _ = dr.gather(mi.Vector4u, self.layouts, side)
 
         b, c = hit.prim_uv & valid
         weights = mi.Vector4f(1 - b - c, b, c, 0)
         u, v = (dr.dot(dr.gather(mi.Vector4f, self.uv, 2 * side + at), weights) for at in (0, 1))
-        row = dr.minimum(mi.UInt32((v - dr.floor(v)) * height), height - 1)
-        column = dr.minimum(mi.UInt32((u - dr.floor(u)) * width), width - 1)
-        texel = dr.gather(mi.UInt32, self.texels, start + row * width + column, valid)
-        albedo = [dr.gather(mi.Float, self.linear, texel >> shift & 255) for shift in (0, 8, 16)]
+        albedo = self.atlas.look_up(dr.gather(mi.Vector4u, self.layouts, side), u, v, valid)
         distance = hit.t & valid
         point = mi.Point3f(ray(distance) + _RAY_EPSILON * normal)
-        return Intersection(valid, distance, point, normal, mi.Color3f(*albedo))
+        return Intersection(valid, distance, point, normal, albedo)
 
     def occluded(self, ray: JitArray, active: JitArray) -> JitArray:
         return self.scene.ray_test(ray, False, active)
@@ -98,6 +115,7 @@ class Environment:
 
     def __init__(self, specs: Sequence[ViewSpec], view: JitArray) -> None:
         lights = {id(spec.light): spec.light for spec in specs}
+        self.lights = list(lights.values())
         numbers = integers([list(lights).index(id(spec.light)) for spec in specs])
         self.light = dr.gather(mi.UInt32, numbers, view)
         self.to_map = dr.gather(mi.Matrix3f, floats([s.world_to_light for s in specs]), view)
@@ -125,11 +143,15 @@ class Environment:
 
     def unshadowed(self, normal: JitArray) -> JitArray:
         """Return the radiance of a white diffuse surface that nothing occludes."""
-        row, column = self._map_position(normal)
+        return self.interpolate(self.irradiance, normal)
+
+    def interpolate(self, maps: JitArray, direction: JitArray) -> JitArray:
+        """Look up one of `maps`, which have a value at each corner of a texel of each light."""
+        row, column = self._map_position(direction)
         width = 2 * MAP_HEIGHT + 1
         corner = (self.light * (MAP_HEIGHT + 1) + mi.UInt32(row)) * width + mi.UInt32(column)
         a, b, c, d = (
-            mi.Color3f(dr.gather(mi.Vector4f, self.irradiance, corner + step).xyz)
+            mi.Color3f(dr.gather(mi.Vector4f, maps, corner + step).xyz)
             for step in (0, 1, width, width + 1)
         )
         down, across = row - dr.floor(row), column - dr.floor(column)

@@ -1,0 +1,1 @@
+"""The arrays that the wavefront tracers gather from, on Dr.Jit's devices."""

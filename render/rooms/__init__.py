@@ -1,0 +1,1 @@
+"""Rendering objects as cameras see them: in furnished rooms, and in varied materials."""
