@@ -1,6 +1,6 @@
 """Rendering a mesh's views."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import drjit as dr
@@ -10,13 +10,13 @@ from jaxtyping import Float, Int
 
 from shapehd.color import to_linear, to_srgb
 from shapehd.config import RenderConfig
-from shapehd.geometry.cameras import IMAGE_SIZE
 from shapehd.images import Picture
 from shapehd.meshes.mesh import Mesh
 from shapehd.meshes.reader import Texture
 from shapehd.render import stock, wavefront
 from shapehd.render.raster import covered_pixels
 from shapehd.render.sampling import ViewSpec
+from shapehd.render.tracing import split_by_view
 from shapehd.render.variant import SCALAR
 from shapehd.store.view import View
 
@@ -56,13 +56,6 @@ def assemble_views(
         ray_depth.put(own, ray_depths[rows])
         views.append(View(rgb, ray_depth, normal, camera.intrinsics, camera.world_to_camera))
     return views
-
-
-def split_by_view(pixels: Int[np.ndarray, "n"], views: int) -> Iterator[tuple[slice, np.ndarray]]:
-    """Yield each view's range of `pixels`, and those pixels as flat indices into its image."""
-    ends = np.searchsorted(pixels, IMAGE_SIZE**2 * np.arange(views + 1))
-    for view, rows in enumerate(map(slice, ends, ends[1:])):
-        yield rows, pixels[rows] - view * IMAGE_SIZE**2
 
 
 def composite(

@@ -12,8 +12,7 @@ from shapehd.meshes.mesh import Mesh, load_mesh
 from shapehd.meshes.reader import Reader, Seen
 from shapehd.meshes.tree import Tree
 from shapehd.render.backgrounds import Backgrounds
-from shapehd.render.rooms.parts import Subject
-from shapehd.render.rooms.views import render_rooms
+from shapehd.render.rooms.views import RoomRenderer
 from shapehd.render.sampling import sample_specs
 from shapehd.render.tracing import resolve_textures
 from shapehd.render.views import render_views, use_variant
@@ -76,7 +75,7 @@ class Builder:
         config = self._setup.config
         textures = resolve_textures(mesh, random_for(config.render.seed, shape_id, "material"))
         render = (
-            partial(render_rooms, Subject(mesh))
+            RoomRenderer(mesh).render
             if config.render.rooms
             else partial(render_views, mesh, textures)
         )

@@ -1,11 +1,12 @@
 """Sampling the materials of furniture, floors and walls."""
 
 import colorsys
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from shapehd.meshes.reader import Texture
 from shapehd.render.rooms.patterns import VARIANTS, Pattern, pattern
@@ -17,7 +18,7 @@ HARD: tuple[Finish, ...] = ("wood", "wood", "wood", "paint", "paint", "plastic")
 _FLOORS: tuple[Pattern, ...] = ("planks", "planks", "parquet", "tiles", "carpet", "carpet")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Material:
     """A material blends a diffuse lobe with a glossy one. Its colours are linear."""
 
@@ -31,6 +32,20 @@ class Material:
     """Box mapping repeats the texture this often a unit. With 0, the mesh's own UVs are used."""
     turn: float = 0.0
     """Box mapping rotates the texture by this many radians."""
+
+    @property
+    def mapping(self) -> tuple[float, float]:
+        """Box mapping multiplies projected points by this complex number."""
+        return self.frequency * np.cos(self.turn), self.frequency * np.sin(self.turn)
+
+
+def distinct_materials(
+    materials: Sequence[Material],
+) -> tuple[list[Material], Int[np.ndarray, "n"]]:
+    """Return each material once, and the index among them of each that was given."""
+    numbers: dict[Material, int] = {}
+    indices = np.array([numbers.setdefault(material, len(numbers)) for material in materials])
+    return list(numbers), indices
 
 
 class Palette:

@@ -11,6 +11,7 @@ from shapehd.meshes.formats.soup import area_vectors
 from shapehd.render.jit.arrays import JitArray, floats, integers
 from shapehd.render.jit.scene import Atlas, Intersection, Surface
 from shapehd.render.rooms.layout import REACH
+from shapehd.render.rooms.materials import distinct_materials
 from shapehd.render.rooms.parts import Subject
 from shapehd.render.rooms.solids import Solid, triangulate
 from shapehd.render.rooms.staging import Stage
@@ -44,7 +45,7 @@ class Rooms:
         solids.append(Solid(stages[0].materials[0], 0, 100, 0, 1, 1, 1))
         faces = triangulate(solids)
         shifts = np.r_[cells.repeat([len(stage.solids) for stage in stages], axis=0), [(0, 0, 0)]]
-        shifted = (faces.triangles + shifts[faces.solid, None]).astype(np.float32)
+        shifted = (faces.triangles + shifts[faces.solids[:, :1]]).astype(np.float32)
         self.rooms = mi.load_dict({"type": "scene", "mesh": mitsuba_mesh(shifted)})
 
         areas = area_vectors(faces.triangles)
@@ -52,32 +53,18 @@ class Rooms:
         self.normals = floats(normals, padded=True)
         smooth = np.concatenate([subject.shading_normals, faces.shading_normals], dtype=np.float32)
         self.shading_normals = floats(smooth, padded=True)
-        uv = np.concatenate([mesh.uv, faces.uv[:, None].repeat(2, axis=1)], dtype=np.float32)
+        uv = np.concatenate([mesh.uv, faces.uv], dtype=np.float32)
         self.uv = floats(uv.swapaxes(2, 3), padded=True)
-        self.slots = integers(np.r_[subject.slots, faces.solid[:, None].repeat(2, axis=1)])
+        self.slots = integers(np.r_[subject.slots, faces.solids])
         firsts = len(solids) + len(stages[0].materials) * np.arange(len(stages))
         self.views = floats(np.c_[cells, firsts])
         self.first_room_face = dr.opaque(mi.UInt32, len(mesh.triangles))
 
         materials = [solid.material for solid in solids] + [m for s in stages for m in s.materials]
-        distinct = {id(material): material for material in materials}
-        numbers = {key: number for number, key in enumerate(distinct)}
-        rows = [numbers[id(material)] for material in materials]
-        self.atlas = Atlas([material.texture for material in distinct.values()])
+        distinct, rows = distinct_materials(materials)
+        self.atlas = Atlas([material.texture for material in distinct])
         self.layouts = integers(self.atlas.layouts[rows], padded=True)
-        table = [
-            (
-                *m.dark,
-                m.gloss,
-                *m.light,
-                0,
-                m.frequency * np.cos(m.turn),
-                m.frequency * np.sin(m.turn),
-                m.frequency,
-                0,
-            )
-            for m in distinct.values()
-        ]
+        table = [(*m.dark, m.gloss, *m.light, 0, *m.mapping, m.frequency, 0) for m in distinct]
         self.materials = floats(np.array(table)[rows])
 
 

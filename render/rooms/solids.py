@@ -38,8 +38,9 @@ class Solid(NamedTuple):
 class Faces(NamedTuple):
     triangles: Float[np.ndarray, "n 3 3"]
     shading_normals: Float[np.ndarray, "n 3 3"]
-    uv: Float[np.ndarray, "n 3 2"]
-    solid: Int[np.ndarray, "n"]
+    uv: Float[np.ndarray, "n 2 3 2"]
+    solids: Int[np.ndarray, "n 2"]
+    """As in a `Mesh`, axis 1 of these two is the side of the face."""
 
 
 def triangulate(solids: Sequence[Solid]) -> Faces:
@@ -56,7 +57,8 @@ def triangulate(solids: Sequence[Solid]) -> Faces:
         uv = np.tile(0.5 - corners[:, :2], (len(numbers), 1)).reshape(-1, 3, 2)
         triangles = ((corners * size) @ turn + centre).reshape(-1, 3, 3)
         groups.append((triangles, normals.reshape(-1, 3, 3), uv, numbers.repeat(len(corners) // 3)))
-    return Faces(*(np.concatenate(column) for column in zip(*groups, strict=True)))
+    triangles, normals, uv, numbers = map(np.concatenate, zip(*groups, strict=True))
+    return Faces(triangles, normals, uv[:, None].repeat(2, axis=1), np.c_[numbers, numbers])
 
 
 def bounding_boxes(solids: Sequence[Solid]) -> Float[np.ndarray, "n 7"]:

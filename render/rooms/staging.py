@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from shapehd.geometry.cameras import map_directions
 from shapehd.render.lighting import MAP_HEIGHT, EnvironmentMap, environment_map
@@ -16,6 +16,9 @@ from shapehd.render.rooms.solids import Solid
 from shapehd.render.sampling import ViewSpec, rotation_y
 from shapehd.seeds import random_for
 from shapehd.store.view import View
+
+Layer = tuple[Int[np.ndarray, "n"], Float[np.ndarray, "n 4"]]
+"""A view's traced pixels come with their radiance, premultiplied by coverage, and that coverage."""
 
 _INTERIORS = 8
 
@@ -31,14 +34,14 @@ class Stage:
     gain: Color
     """The exposure and the colour cast multiply all light."""
 
-    def expose(self, rgba: Float[np.ndarray, "n 4"]) -> Float[np.ndarray, "n 4"]:
-        """Apply the gain. In a room, auto-exposure first brings the image towards mid-grey."""
+    def exposure(self, rgba: Float[np.ndarray, "n 4"]) -> Float[np.ndarray, "4"]:
+        """Return the factors for a layer. In a room, auto-exposure brings it towards mid-grey."""
         gain = self.gain
         if self.solids and (opaque := (some := rgba[::37])[some[:, 3] > 0.99, :3]).size:
             brightness = opaque.mean(axis=1) + 1e-3
             metered = min(0.25 / brightness.mean(), 0.85 / np.quantile(brightness, 0.97))
             gain = gain * min(metered**0.75, 5)
-        return rgba * np.array([*gain, 1], np.float32)
+        return np.array([*gain, 1], np.float32)
 
 
 def sample_stage(subject: Subject, spec: ViewSpec, truth: View) -> Stage:

@@ -18,18 +18,15 @@ from shapehd.render.jit.scene import Environment, Intersection, Sensor, Surface
 from shapehd.render.rooms.denoise import reconstruct
 from shapehd.render.rooms.parts import Subject
 from shapehd.render.rooms.scene import Rooms, RoomSurface
-from shapehd.render.rooms.staging import Stage
-from shapehd.render.views import split_by_view
+from shapehd.render.rooms.staging import Layer, Stage
+from shapehd.render.tracing import split_by_view
 from shapehd.render.wavefront import Sampler, path_count, path_sampler, trace_path
 from shapehd.voxelize.surface import bounds
 
-Layer = tuple[Int[np.ndarray, "n"], Float[np.ndarray, "n 4"]]
-"""A view's traced pixels come with their radiance, premultiplied by coverage, and that coverage."""
-
 _WINDOW = 7
 """The filter is about this many probes wide."""
-_MARGIN = 12
-"""Surroundings within this many pixels of the object's box are traced in more detail."""
+_MARGINS = (3, 22)
+"""Paths are denser within a margin of the object's box, which is random so as not to mark it."""
 
 
 def trace(
@@ -57,10 +54,10 @@ def _strides(stage: Stage, covered: Bool[np.ndarray, "h w"]) -> UInt8[np.ndarray
     """Return the spacing of paths: 1 on the object, 2 near it, 4 elsewhere, and 0 with no room."""
     strides = np.zeros(covered.shape, np.uint8)
     if stage.solids:
+        margins = np.random.default_rng([stage.spec.seed, 1]).integers(*_MARGINS, (2, 2))
+        spans = zip(bounds(covered), margins, strict=True)
         strides[:] = 4
-        strides[
-            tuple(slice(max(s.start - _MARGIN, 0), s.stop + _MARGIN) for s in bounds(covered))
-        ] = 2
+        strides[tuple(slice(max(span.start - a, 0), span.stop + b) for span, (a, b) in spans)] = 2
     strides[covered] = 1
     return strides
 
@@ -88,12 +85,12 @@ class _Lanes:
     def trace_camera_rays(self, paths: int) -> Float[np.ndarray, "n 16"]:
         """Return the mean normal, point, unshadowed radiance, reflectance and coverage."""
         maps = floats([light.glossy for light in self.emitter.lights], padded=True)
-        rays = dr.select(self.stride == 4, -(-paths // 2), mi.UInt32(2 * paths))
+        rays = 2 * paths  # If it varied, a detector could tell the object's box by its aliasing.
 
         def add_ray(index: JitArray, sums: list[JitArray]) -> tuple[JitArray, list[JitArray]]:
             # Every pixel has the same rotated grid, so that straight edges are not ragged.
             across = (mi.Float(index) + 0.5) / rays
-            down = (mi.Float(index) - 0.5 * mi.Float(rays - 1)) * 0.618034 + 0.5
+            down = (mi.Float(index) - (rays - 1) / 2) * 0.618034 + 0.5
             ray = self.sensor.ray(mi.Vector2f(across, down - dr.floor(down)))
             hit = self.surface.shade(ray, True, self.stride == 1)
             mirrored = ray.d - 2 * dr.dot(ray.d, hit.normal) * hit.normal
@@ -112,7 +109,7 @@ class _Lanes:
             self._zeros(5), lambda index, _: index < rays, add_ray
         )
         normal, point = dr.normalize(normal + 1e-9), point / dr.maximum(hits, 1)
-        means = (total / mi.Float(rays) for total in (radiance, reflectance, hits))
+        means = (total / rays for total in (radiance, reflectance, hits))
         return interleave(normal, point, *means, [hits.x]).numpy().reshape(-1, 16)
 
     def trace_paths(self, paths: int, bounces: int) -> Float[np.ndarray, "n 16"]:
