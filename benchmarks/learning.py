@@ -10,7 +10,7 @@ import torch
 from timing import side_by_side
 from torch.utils.flop_counter import FlopCounterMode
 
-from shapehd.config import STAGES, Config, StageName
+from shapehd.config import PAPER_STAGES, Config, StageName
 from shapehd.models.device import compute_dtype, select_device
 from shapehd.models.model import Model
 from shapehd.models.networks.subgrid import WHOLE_GRID
@@ -43,7 +43,7 @@ def random_batch(name: StageName, config: Config) -> Batch:
 
 def time_training(config: Config) -> Iterator[dict[str, Any]]:
     rate = _matrix_gflops()
-    for name in STAGES:
+    for name in PAPER_STAGES:
         stage, plain_step, _ = both_stages(name, config)
         batch = random_batch(name, config)
         with FlopCounterMode(display=False) as counter:

@@ -1,13 +1,21 @@
 """Aggregates per-view scores into the metrics that are reported."""
 
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from shapehd.evaluation.benchmarks.benchmark import GROUP_PREFIX
 from shapehd.evaluation.metrics.bootstrap import estimate, estimate_over_categories, paired
-from shapehd.evaluation.metrics.protocol import IOU_SIZES, METRICS, THRESHOLDS, describe_protocol
+from shapehd.evaluation.metrics.protocol import (
+    IOU_SIZES,
+    METRICS,
+    SAVED_METRICS,
+    THRESHOLDS,
+    describe_protocol,
+)
 
 Summary = list[dict[str, Any]]
 """A summary has a row for each method and input. `docs/evaluation.md` describes the fields."""
@@ -50,27 +58,36 @@ def summarise(
     thresholds_from: str,
     held_out: Collection[str] = (),
     official: bool = False,
+    per_shape: bool = False,
 ) -> Summary:
     """Return the summary, in which each method is compared with the first of the same input."""
-    metrics, summary = [name for name in METRICS if name in samples], []
+    known = [name for name in METRICS | SAVED_METRICS if name in samples]
+    groups, summary = [name for name in samples.columns if name.startswith(GROUP_PREFIX)], []
     for source, of_input in samples.groupby("input", sort=False):
         methods = dict(list(of_input.groupby("method", sort=False)))
         first = next(iter(methods.values()))
         for method, rows in methods.items():
-            row = {"method": method, "input": source, **estimate(rows, metrics)}
+            metrics = [name for name in known if rows[name].notna().all()]
+            mean = partial(estimate, metrics=metrics, per_shape=per_shape)
+            row = {"method": method, "input": source, **mean(rows)}
             row["empty"], row["test_sweep"] = int(rows["empty"].sum()), {}
             for kind, curve in curves[method, source].items():
                 name = THRESHOLD_OF[kind]
                 row[name] = float(rows[name].iloc[0])
                 row["test_sweep"] |= {kind: curve.max(), name: THRESHOLDS[curve.argmax()]}
             row["protocol"] = describe_protocol(official, thresholds_from)
+            row["protocol"]["means_over"] = "shapes" if per_shape else "views"
             if rows is not first:
-                row["difference"] = paired(first, rows, metrics)
+                row["difference"] = paired(first, rows, metrics, per_shape)
             if (unseen := rows.category.isin(held_out)).any():
-                row["held_out"] = estimate(rows[unseen], metrics)
-            row["over_categories"] = estimate_over_categories(rows, metrics)
-            row["categories"] = {
-                name: estimate(own, metrics) for name, own in rows.groupby("category")
+                row["held_out"] = mean(rows[unseen])
+            row["over_categories"] = estimate_over_categories(rows, metrics, per_shape)
+            row["categories"] = {name: mean(own) for name, own in rows.groupby("category")}
+            row["groups"] = {
+                f"{column.removeprefix(GROUP_PREFIX)}: {value}": mean(own)
+                for column in groups
+                for value, own in rows.groupby(column)
+                if value
             }
             summary.append(row)
     return summary

@@ -15,7 +15,7 @@ from shapehd.errors import ShapeHDError
 from shapehd.evaluation.baselines import BASELINES, RetrievalIndex
 from shapehd.evaluation.benchmarks.selection import choose_benchmark
 from shapehd.evaluation.method_names import named
-from shapehd.evaluation.metrics.protocol import METRICS
+from shapehd.evaluation.metrics.protocol import METRICS, SAVED_METRICS
 from shapehd.evaluation.report.page import write_report
 from shapehd.evaluation.scoring import MODEL, REFINED, Method, run_benchmark
 from shapehd.evaluation.summary import Summary
@@ -79,6 +79,7 @@ def evaluate(
     register: Annotated[
         bool | None, Field(description="By default, only the newest model is, when scored alone.")
     ] = None,
+    pairs: Annotated[Path | None, Field(description="Test on the pairs in this CSV file.")] = None,
     benchmarks: Benchmarks = None,
     defaults: Defaults = None,
     resolved: Resolved = None,
@@ -89,7 +90,7 @@ def evaluate(
     if register := not (model or against) if register is None else register:
         check_artifact_store(space)
     sources = {MODEL: model, **named(against, taken=[MODEL, REFINED, *BASELINES])}
-    roots = {"pix3d": pix3d, "pascal3d": pascal3d} | (benchmarks or {})
+    roots = {"pix3d": pix3d, "pascal3d": pascal3d, "pairs": pairs} | (benchmarks or {})
     splits = ["val"] if any(roots.values()) else ["val", "test"]
     with waiting_for(space, "models"), ExitStack() as stack:
         compared = stack.enter_context(open_comparison(space, sources, resolved, splits, state))
@@ -143,6 +144,6 @@ def score_metrics(summary: Summary, prefix: str = "") -> dict[str, float]:
         f"{safe_name(row['method'])}/" * (row["method"] != MODEL)
         + f"{prefix}{name}_{row['input']}": row[name]
         for row in summary
-        for name in METRICS
+        for name in METRICS | SAVED_METRICS
         if name in row
     }

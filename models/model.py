@@ -182,7 +182,7 @@ class Model:
         if source == "image":
             return self.predict_photo(view.rgb, None, to_viewer, refine=refine)
         shape = self._from_depth(view.ray_depth, "ray", view.intrinsics[0, 0], refine)
-        return self._in_world(shape, to_viewer)
+        return self.in_world(shape, to_viewer)
 
     def predict_photo(
         self,
@@ -193,7 +193,7 @@ class Model:
         refine: bool = False,
     ) -> Shape:
         """Do the same for a benchmark's photo, whose object lies in `region` if that is given."""
-        return self._in_world(self._shape(self.detect(rgb, region), rgb, refine), to_viewer)
+        return self.in_world(self._shape(self.detect(rgb, region), rgb, refine), to_viewer)
 
     def detect(self, rgb: Picture, region: Bool[np.ndarray, "h w"] | None = None) -> Detection:
         size = self.network.image_size
@@ -203,7 +203,8 @@ class Model:
             self._sketch_net, rgb, region, size, self.typical_confidence, self.device
         )
 
-    def _in_world(self, shape: Shape, to_viewer: Float[np.ndarray, "3 3"] | None) -> Shape:
+    def in_world(self, shape: Shape, to_viewer: Float[np.ndarray, "3 3"] | None) -> Shape:
+        """Return a predicted shape in the world frame. A viewer-frame model needs the true pose."""
         occupancy = output_frame(self.network).to_world(shape.occupancy, to_viewer)
         return replace(shape, occupancy=occupancy)
 

@@ -4,6 +4,7 @@ The wrapper that is stored with every registered version imports this module by 
 """
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from shapehd.voxelize.picture import draw_grid
 from shapehd.voxelize.surface import world_mesh
 
 SUFFIXES = (".glb", ".obj", ".ply", ".stl", ".binvox", ".npz", ".png")
+LOW_CONFIDENCE = 0.3
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,13 @@ class Shape:
     def surface_level(self) -> float:
         """`level`, or lower if this shape's occupancy is so low that little would be left."""
         return min(self.level, 0.6 * float(self.occupancy.max()))
+
+    @cached_property
+    def confidence(self) -> float:
+        """From 0 to 1: the saved shape's expected IoU, if the occupancies are well calibrated."""
+        inside = self.occupancy[self.occupancy > self.surface_level]
+        both = inside.sum(dtype=float)
+        return float(both / max(len(inside) + self.occupancy.sum(dtype=float) - both, 1))
 
     def sketch_pictures(self) -> dict[str, Picture]:
         return {} if self.sketch is None else draw_sketch(self.sketch)

@@ -25,11 +25,12 @@ from pydantic import (
 from shapehd.errors import ShapeHDError
 from shapehd.geometry.cameras import FOV, FOV_LIMITS
 from shapehd.geometry.frames import GRID_SIZE, Axis, check_axes, parse_axis
-from shapehd.settings.nested import Settings, merge
+from shapehd.settings.nested import Settings, flatten, merge
 
 Preset = Literal["demo", "cpu", "paper"]
 StageName = Literal["recognition", "sketch", "shape", "prior", "finetune"]
 STAGES: tuple[StageName, ...] = get_args(StageName)
+PAPER_STAGES = STAGES[1:]
 MOST_VIEWS = 1000
 
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
@@ -272,7 +273,7 @@ class ShapeConfig(ViewsConfig):
     """Where the other sketches get them: from their depth (section 4.1), or from the renderer."""
     balance: float = Field(default=0, ge=0, le=1)
     """0 is the paper's loss, which bulky shapes dominate. Ours: toward 1, thin ones count too."""
-    soft_iou: NonNegativeFloat = _left_out_if_empty(0)
+    soft_iou: NonNegativeFloat = 0
     """Ours: the weight of a soft IoU loss beside the cross-entropy. It keeps thin parts whole."""
     loss: ImportPath | None = _left_out_if_empty()
     """Your own voxel loss, in place of binary cross-entropy. Fine-tuning follows `shape.loss`."""
@@ -343,7 +344,9 @@ class Config(Section):
     @classmethod
     def _no_backbone_without_weights(cls, settings: Any) -> Any:
         if isinstance(settings, dict) and not str(settings.get("imagenet")).strip():
-            return merge(settings, {"network": {"backbone": False}})
+            network = settings.get("network")
+            if not (isinstance(network, dict) and network.get("backbone") == "dinov2"):
+                return merge(settings, {"network": {"backbone": False}})
         return settings
 
     @property
@@ -393,6 +396,13 @@ _SHORT_RUN: Settings = {
     "finetune": _SHORT_SHAPE
     | {"optimizer": "adam", "learning_rate": 1e-4, "naturalness_share": 0.1},
 }
+_PHOTO_LIKE: Settings = {
+    "rooms": True,
+    "elevation": [0, 50],
+    "fov": [25, 60],
+    "roll": [-3, 3],
+    "sphere_share": 0.15,
+}
 
 PRESETS: Mapping[str, Sequence[Settings]] = {
     "paper": [],
@@ -400,11 +410,12 @@ PRESETS: Mapping[str, Sequence[Settings]] = {
         _SHORT_RUN,
         {
             "source": {"samples": 300},
+            "render": _PHOTO_LIKE,
             "network": {
                 "image_size": 128,
                 "encoder_width": 24,
                 "encoder_blocks": 1,
-                "backbone": True,
+                "backbone": "dinov2",
                 "lift": True,
                 "decoder_widths": [96, 64, 32, 8],
                 "critic_widths": [8, 16, 32, 64],
@@ -445,6 +456,8 @@ def make_config(settings: Settings) -> Config:
     # Whoever names ResNet-18's weights, or asks for none, may be unable to download others.
     if "imagenet" in settings and "dinov2" not in settings and defaults["network"]["backbone"]:
         defaults["network"]["backbone"] = True
+    if ("render", "elevation") in flatten(settings):  # A range that is asked for holds for all.
+        defaults["render"]["sphere_share"] = 0
     return _checked(defaults, settings)
 
 

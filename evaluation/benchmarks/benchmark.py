@@ -16,6 +16,8 @@ from shapehd.models.shape import Shape
 
 Example = dict[str, Any]
 """An example is one row of a benchmark's `examples`."""
+GROUP_PREFIX = "by_"
+"""A column of `examples` whose name starts so groups the results."""
 
 
 @dataclass(frozen=True)
@@ -24,13 +26,18 @@ class Benchmark:
     title: str
     """The report says "tested on 40 views of 5 <title>"."""
     examples: pd.DataFrame
-    """The table has a row for each input, with the columns `shape_id`, `view` and `category`."""
+    """The table has a row for each input, with the columns `shape_id`, `view` and `category`.
+
+    Without a column `input`, each row is tried as each kind in `inputs`.
+    """
     truth: Callable[[str], Shaped[np.ndarray, "x y z"]]
     """This takes a `shape_id`, and returns the ground-truth grid in the world frame's axes."""
     predict: Callable[[Model, Example, InputKind, bool], Shape]
     """This runs a model on an example. Its last argument says whether to refine."""
     published: Sequence[Published] = ()
     inputs: tuple[InputKind, ...] = ("image",)
+    per_shape: bool = False
+    """If true, means are taken over each shape's views first, so that shapes count equally."""
 
 
 def framed(

@@ -18,24 +18,32 @@ An interval is None where one shape is all there is to resample.
 """
 
 
-def estimate(samples: pd.DataFrame, metrics: Sequence[str]) -> Estimate:
-    """Return each metric's mean over the rows of `samples`."""
-    return _with_intervals(
-        samples, metrics, samples[list(metrics)].mean(), _bootstrap(samples, metrics)
-    )
+def estimate(samples: pd.DataFrame, metrics: Sequence[str], per_shape: bool = False) -> Estimate:
+    """Return each metric's mean over the rows of `samples`, or `per_shape` over its shapes."""
+    rows = _shape_means(samples, metrics) if per_shape else samples
+    return _with_intervals(samples, metrics, rows[list(metrics)].mean(), _bootstrap(rows, metrics))
 
 
-def estimate_over_categories(samples: pd.DataFrame, metrics: Sequence[str]) -> Estimate:
+def estimate_over_categories(
+    samples: pd.DataFrame, metrics: Sequence[str], per_shape: bool = False
+) -> Estimate:
     """Return the means of the categories' means, in which a small category counts in full."""
-    categories = samples.groupby("category")
-    resampled = np.mean([_bootstrap(rows, metrics) for _, rows in categories], axis=0)
+    rows = _shape_means(samples, metrics, "category") if per_shape else samples
+    categories = rows.groupby("category")
+    resampled = np.mean([_bootstrap(own, metrics) for _, own in categories], axis=0)
     return _with_intervals(samples, metrics, categories[list(metrics)].mean().mean(), resampled)
 
 
-def paired(ours: pd.DataFrame, theirs: pd.DataFrame, metrics: Sequence[str]) -> Estimate:
+def paired(
+    ours: pd.DataFrame, theirs: pd.DataFrame, metrics: Sequence[str], per_shape: bool = False
+) -> Estimate:
     """Return the mean differences, ours minus theirs, on the views that both have."""
     a, b = (rows.set_index(["shape_id", "view"])[list(metrics)] for rows in (ours, theirs))
-    return estimate((a - b).dropna().reset_index(), metrics)
+    return estimate((a - b).dropna().reset_index(), metrics, per_shape)
+
+
+def _shape_means(samples: pd.DataFrame, metrics: Sequence[str], *kept: str) -> pd.DataFrame:
+    return samples.groupby(["shape_id", *kept])[list(metrics)].mean().reset_index()
 
 
 def _bootstrap(samples: pd.DataFrame, metrics: Sequence[str]) -> Float[np.ndarray, "draws metrics"]:

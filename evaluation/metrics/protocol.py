@@ -27,7 +27,13 @@ METRICS = {
     "emd": "EMD",
     "fscore": "F-score",
 }
-LOWER_IS_BETTER = ("chamfer", "emd")
+SAVED_METRICS = {
+    "saved_iou": "saved IoU 32³",
+    "saved_chamfer": "saved Chamfer",
+    "one_piece": "one piece",
+}
+"""These describe the shape that a user saves: the occupancy cut at its `surface_level`."""
+LOWER_IS_BETTER = ("chamfer", "emd", "saved_chamfer")
 EMPTY = np.zeros((4, 4, 4), bool)
 
 _F_DISTANCE = 0.01

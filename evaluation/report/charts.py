@@ -30,6 +30,10 @@ _STYLE: Any = {
     "legend.frameon": False,
 }
 _TRAINING_CURVES: dict[tuple[StageName, str], tuple[str, str]] = {
+    ("recognition", "loss"): (
+        "recognition loss",
+        "The training loss of the detector and the query decoder. It should fall.",
+    ),
     ("sketch", "loss"): (
         "sketch loss",
         "The sketch network's training loss on depth, normals and silhouette. It should fall.",

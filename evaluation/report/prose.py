@@ -32,6 +32,8 @@ def protocol_note(row: dict[str, Any]) -> list[str]:
             f"These metrics must not be set beside published ones. {remedy}.",
         ]
     sentences.append(f"IoU is taken at {_THRESHOLDS[protocol['thresholds_from']]}.")
+    if protocol["means_over"] == "shapes":
+        sentences.append("Means are over each shape's views first.")
     if row["shapes"] > 1:
         sentences.append(
             f"After ± is half of a 95% interval, from {RESAMPLES:,} bootstrap samples of shapes."

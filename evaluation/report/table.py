@@ -1,13 +1,14 @@
 """A table of metrics, and its text, CSV and LaTeX forms."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from shapehd.evaluation.metrics.protocol import METRICS
+from shapehd.evaluation.metrics.protocol import METRICS, SAVED_METRICS
 from shapehd.files import replacing
 
 Row = dict[str, Any]
@@ -28,10 +29,13 @@ class Table:
     """These fields of a row say what it describes, and come before its metrics."""
     rows: list[Row]
     signed: bool = False
+    shown: Collection[str] = tuple(METRICS)
+    """The metrics to show, of those that the rows have."""
 
     @property
     def metrics(self) -> dict[str, str]:
-        return {name: title for name, title in METRICS.items() if any(name in r for r in self.rows)}
+        titles = METRICS | SAVED_METRICS
+        return {name: titles[name] for name in self.shown if any(name in r for r in self.rows)}
 
     def cell(self, row: Row, metric: str) -> list[str]:
         """Return the mean if there is one, then any standard deviation or interval's half-width."""

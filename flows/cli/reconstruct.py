@@ -1,6 +1,5 @@
 """The command that turns photos or depth maps into shapes. It starts no server."""
 
-import re
 from argparse import Namespace
 from contextlib import nullcontext
 from functools import partial
@@ -8,10 +7,16 @@ from pathlib import Path
 
 from shapehd import load_model
 from shapehd.errors import ShapeHDError
+from shapehd.files.outputs import OutputFolder
 from shapehd.flows.cli.command import MODEL_HELP, OVERWRITE, WORKSPACE, command, flag, option
 from shapehd.machine import starting_up
-from shapehd.models.inference.file_pairs import DEPTH_MAPS, PHOTOS, InputFile, list_inputs
-from shapehd.outputs import OutputFolder
+from shapehd.models.inference.file_pairs import (
+    DEPTH_MAPS,
+    PHOTOS,
+    InputFile,
+    list_inputs,
+    parse_box,
+)
 from shapehd.settings.arguments import add_device_option, given_settings
 
 
@@ -30,6 +35,7 @@ from shapehd.settings.arguments import add_device_option, given_settings
     OVERWRITE,
     option("--mask", type=Path, metavar="FILE", help="white on the object; or a folder of masks"),
     option("--box", metavar="L,T,R,B", help="the object's left, top, right and bottom, in pixels"),
+    flag("--all", "save each object in a photo, as NAME-1, NAME-2 ..., not only the main one"),
     flag("--refine", "fit the shape to its own sketch, as MarrNet does"),
     flag("--depth", "the files are depth maps: 16-bit PNG, EXR or .npy"),
     option("--depth-kind", choices=("z", "ray"), help="z, as scanners give (default), or ray"),
@@ -41,17 +47,27 @@ def reconstruct(arguments: Namespace) -> None:
     """Save a shape for each file, and print its path. One bad file does not stop the others."""
     if not arguments.depth and (arguments.depth_kind or arguments.focal is not None):
         raise ShapeHDError("--depth-kind and --focal go with --depth")
+    is_picked = arguments.depth or arguments.box or arguments.mask
+    if arguments.all and (is_picked or not _is_folder(arguments.out)):
+        raise ShapeHDError("--all needs a folder for --out, and no --depth, --box or --mask")
     suffixes, out = DEPTH_MAPS if arguments.depth else PHOTOS, arguments.out
     inputs = [i for path in arguments.files for i in list_inputs(path, suffixes, arguments.mask)]
     box, outputs = (
-        arguments.box and _box(arguments.box),
+        arguments.box and parse_box(arguments.box),
         OutputFolder(out) if _is_folder(out) else None,
     )
+
+    def check_replaceable(paths: list[Path]) -> None:
+        if outputs and not arguments.overwrite:
+            outputs.check_replaceable(paths, "name another --out, or give --overwrite")
+
     with starting_up():
         targets = _targets(inputs, out, arguments.format)
-        if outputs and not arguments.overwrite:
-            outputs.check_replaceable(targets, "name another --out, or give --overwrite")
+        if not arguments.all:
+            check_replaceable(targets)
         from shapehd.models.device import caching_allocations
+        from shapehd.models.model import NO_OBJECT
+        from shapehd.models.shape import LOW_CONFIDENCE
         from shapehd.models.storage.catalogue import describe
         from shapehd.progress import say
         from shapehd.workspace import Workspace
@@ -63,29 +79,38 @@ def reconstruct(arguments: Namespace) -> None:
     say(f"Using {describe(model.origin['id'], arguments.model, workspace)}{hint}")
     complete = partial(model.complete, kind=arguments.depth_kind or "z", focal_px=arguments.focal)
     predict, failures = complete if arguments.depth else model.reconstruct, 0
+
+    def save_shapes(file: InputFile, target: Path) -> None:
+        boxes = {target: box}
+        if arguments.all:
+            found = enumerate(model.find_objects(file.path), 1)
+            boxes = {target.with_stem(f"{target.stem}-{number}"): own for number, own in found}
+            if not boxes:
+                raise ShapeHDError(NO_OBJECT)
+            _check_unread(list(boxes), inputs)
+            check_replaceable(list(boxes))
+        for path, own in boxes.items():
+            shape = predict(
+                file.path, None if arguments.all else file.mask, box=own, refine=arguments.refine
+            )
+            shape.save(path)
+            if outputs:
+                outputs.record(path)
+            print(path)
+            if shape.confidence < LOW_CONFIDENCE:
+                say(f"The confidence in {path} is low, at {shape.confidence:.2f}: it may be wrong")
+
     with caching_allocations() if arguments.refine else nullcontext():
         for file, target in zip(inputs, targets, strict=True):
             try:
-                predict(file.path, file.mask, box=box, refine=arguments.refine).save(target)
+                save_shapes(file, target)
             except ShapeHDError as error:
                 if len(inputs) == 1:
                     raise
                 say(f"skipped {file.path}: {error}")
                 failures += 1
-            else:
-                if outputs:
-                    outputs.record(target)
-                print(target)
     if failures:
         raise ShapeHDError(f"{failures} of {len(inputs)} files gave no shape")
-
-
-def _box(text: str) -> tuple[float, float, float, float]:
-    try:
-        left, top, right, bottom = map(float, re.split(r"[,;\s]+", text.strip("[]() ")))
-    except ValueError:
-        raise ShapeHDError(f"--box takes LEFT,TOP,RIGHT,BOTTOM in pixels, not {text!r}") from None
-    return left, top, right, bottom
 
 
 def _is_folder(out: Path) -> bool:
@@ -104,8 +129,12 @@ def _targets(inputs: list[InputFile], out: Path, kind: str | None) -> list[Path]
         targets = [out] * len(inputs)
     if len(set(targets)) < len(inputs):
         raise ShapeHDError("several files need a folder for --out, and names that differ")
+    _check_unread(targets, inputs)
+    return targets
+
+
+def _check_unread(targets: list[Path], inputs: list[InputFile]) -> None:
     read = {path.resolve() for file in inputs for path in (file.path, file.mask) if path}
     for target in targets:
         if target.resolve() in read:
             raise ShapeHDError(f"--out would overwrite the input {target}")
-    return targets

@@ -36,9 +36,9 @@ def study(arguments: Namespace) -> None:
     from shapehd.evaluation.benchmarks.selection import choose_benchmark
     from shapehd.evaluation.method_names import named
     from shapehd.evaluation.report.study import write_study
+    from shapehd.files.outputs import OutputFolder
     from shapehd.flows.cli.launch import resolved_settings
     from shapehd.flows.registry.comparison import open_comparison
-    from shapehd.outputs import OutputFolder
     from shapehd.workspace import Workspace
 
     out, outputs = arguments.out or _PAGE, OutputFolder(Path())

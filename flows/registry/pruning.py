@@ -11,10 +11,11 @@ from shapehd.workspace import Workspace
 
 
 def unused_folders(workspace: Workspace) -> list[Path]:
-    """Return the folders under `weights` and `checkpoints` that can go.
+    """Return the folders that can go.
 
     The weights of the newest, the named and the registered models stay. So do the checkpoints that
     further training builds on: the newest model's, the champion's, and any that are newer still.
+    DINOv2's cached features go too, since training computes them again.
     """
     newest, registered = catalogue.newest(workspace), _registered(workspace)
     if newest is None:
@@ -27,7 +28,7 @@ def unused_folders(workspace: Workspace) -> list[Path]:
         for stage_folder in checkpoints_of(model, workspace.checkpoints).values()
     }
     finished = (newest / catalogue.MANIFEST).stat().st_mtime
-    return sorted(
+    return sorted(workspace.cache.glob("features-*")) + sorted(
         folder
         for folder in (*workspace.weights.iterdir(), *workspace.checkpoints.glob("*"))
         if catalogue.is_hash_named(folder) and folder.name not in kept and folder not in needed

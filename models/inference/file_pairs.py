@@ -43,3 +43,11 @@ def _under(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
 
 def _subject(name: Path) -> str:
     return _ROLE.sub("", str(name.with_suffix(""))).lower()
+
+
+def parse_box(text: str) -> tuple[float, float, float, float]:
+    try:
+        left, top, right, bottom = map(float, re.split(r"[,;\s]+", text.strip("[]() ")))
+    except ValueError:
+        raise ShapeHDError(f"a box is LEFT,TOP,RIGHT,BOTTOM in pixels, not {text!r}") from None
+    return left, top, right, bottom

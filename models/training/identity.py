@@ -69,7 +69,7 @@ def stage_id(
         config.seed,
         stage != "prior" and (config.dinov2 if config.network.uses_dinov2 else config.imagenet),
         _network_settings(stage, config),
-        getattr(config, stage).model_dump(),
+        {k: v for k, v in getattr(config, stage).model_dump().items() if v or k != "soft_iou"},
         [*builds_on, *[code] * (code != FORMAT_1_CODE.get(stage))],
     )
 

@@ -1,22 +1,16 @@
 """Reading a source's official split, from its folder names or a table such as `all.csv`."""
 
-import csv
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
-import charset_normalizer
-
 from shapehd.config import SourceConfig
 from shapehd.errors import ShapeHDError
+from shapehd.files.csv_rows import read_rows
 from shapehd.meshes.sources import Source
 from shapehd.progress import say
 
-MAX_TABLE_BYTES = 1 << 28
-
-_SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-_SPLITS |= {"val": "val", "valid": "val", "validation": "val"}
-_ID_COLUMNS = ("modelid", "shapeid")
+SPLIT_NAMES = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+SPLIT_NAMES |= {"val": "val", "valid": "val", "validation": "val"}
 
 
 def own_splits(
@@ -44,35 +38,19 @@ def own_splits(
 
 def _from_folders(shape_id: str) -> str | None:
     names = reversed(shape_id.lower().split("/")[:-1])
-    return next((_SPLITS[name] for name in names if name in _SPLITS), None)
+    return next((SPLIT_NAMES[name] for name in names if name in SPLIT_NAMES), None)
 
 
 def _read_table(path: Path) -> dict[str, str]:
     if not path.is_file():
         raise ShapeHDError(f"there is no {path}: a split is random, source, or a CSV file")
-    if path.stat().st_size > MAX_TABLE_BYTES:
-        raise ShapeHDError(f"{path} is past the limit of {MAX_TABLE_BYTES:,} bytes")
-    lines = str(charset_normalizer.from_path(path).best()).splitlines()
-    top, delimiter, id_column, split_column = _find_header(path, lines)
     splits: dict[str, str] = {}
-    for number, row in enumerate(csv.reader(lines[top:], delimiter=delimiter), top + 1):
-        cells = dict(enumerate(cell.strip().lower() for cell in row))
-        name, split = cells.get(id_column, ""), cells.get(split_column, "")
-        if not name or split == "split":
+    for number, cells in read_rows(path, ["split"], ["modelId", "shape_id"]):
+        name, split = cells.get("modelid", cells.get("shapeid", "")).lower(), cells["split"].lower()
+        if not name:
             continue
-        if split not in _SPLITS:
+        if split not in SPLIT_NAMES:
             raise ShapeHDError(f"{path}, line {number}: {split!r} is not train, val or test")
-        if splits.setdefault(name, _SPLITS[split]) != _SPLITS[split]:
+        if splits.setdefault(name, SPLIT_NAMES[split]) != SPLIT_NAMES[split]:
             raise ShapeHDError(f"{path}, line {number}: {name} is in {splits[name]} already")
     return splits
-
-
-def _find_header(path: Path, lines: list[str]) -> tuple[int, str, int, int]:
-    """Return the header's line and delimiter, and the columns of the ids and of the splits."""
-    for top, line in enumerate(lines[:100]):
-        for delimiter in ",;\t|":
-            names = [re.sub("[^a-z]", "", name.lower()) for name in line.split(delimiter)]
-            ids = [names.index(name) for name in _ID_COLUMNS if name in names]
-            if ids and "split" in names:
-                return top, delimiter, ids[0], names.index("split")
-    raise ShapeHDError(f"{path} has no header with the columns `split` and `modelId` or `shape_id`")

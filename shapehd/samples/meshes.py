@@ -6,8 +6,8 @@ import numpy as np
 import trimesh
 
 from shapehd.files import replacing
+from shapehd.files.outputs import OutputFolder
 from shapehd.meshes.sources import Source
-from shapehd.outputs import OutputFolder
 from shapehd.samples.cars import car
 from shapehd.samples.chairs import chair
 from shapehd.samples.parts import Parts

@@ -24,7 +24,7 @@ from helpers import (
 )
 
 import shapehd
-from shapehd.config import STAGES
+from shapehd.config import PAPER_STAGES
 from shapehd.evaluation.baselines import BASELINES
 from shapehd.workspace import Workspace
 
@@ -48,7 +48,7 @@ def test_a_run_ends_with_scores_pictures_and_a_command_that_works(project):
 def test_mlflow_has_a_parent_and_a_child_for_each_stage(project, data):
     client, runs = mlflow_runs(f"sqlite:///{project}/workspace/mlflow.db")
     parent = runs.pop("pipeline")
-    assert set(runs) == {"dataset", *STAGES, "evaluate"}
+    assert set(runs) == {"dataset", *PAPER_STAGES, "evaluate"}
     for run in runs.values():
         assert run.data.tags["mlflow.parentRunId"] == parent.info.run_id
         assert run.info.status == "FINISHED"
@@ -80,7 +80,7 @@ def test_prefect_recorded_every_flow_and_task(project):
             ["pipeline", "dataset", "train", "evaluate"], "COMPLETED"
         )
         tasks = dict(database.execute("select name, state_type from task_run"))
-    assert set(tasks) >= {*STAGES, "from hook/1.OBJ"} and set(tasks.values()) == {"COMPLETED"}
+    assert set(tasks) >= {*PAPER_STAGES, "from hook/1.OBJ"} and set(tasks.values()) == {"COMPLETED"}
 
 
 def test_evaluate_prints_json_and_registers_no_second_copy(project):

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from shapehd.models.inference.detection import detect
+from shapehd.models.inference.detection import detect_by_silhouette as detect
+from shapehd.models.inference.detection import find_by_silhouette
 
 
 class SeesDarkness:
@@ -25,14 +26,14 @@ def photo(grey):
 
 
 def test_a_clear_object_is_framed_without_the_speck_in_two_passes():
-    _, sketch, confidence = detect(network := SeesDarkness(), photo(0), None, 64, 0.6, "cpu")
+    _, sketch, confidence, _ = detect(network := SeesDarkness(), photo(0), None, 64, 0.6, "cpu")
     assert network.calls == 2 and confidence > 0.8
     # The crop is 1.15 times its height, and it is half as wide as high.
     assert sketch[4].mean().item() == pytest.approx(0.5 / 1.15**2, rel=0.12)
 
 
 def test_a_faint_object_gets_test_time_augmentation_and_a_sharp_silhouette():
-    _, sketch, confidence = detect(network := SeesDarkness(), photo(140), None, 64, 0.6, "cpu")
+    _, sketch, confidence, _ = detect(network := SeesDarkness(), photo(140), None, 64, 0.6, "cpu")
     assert network.calls == 10 and confidence == 0
     assert sketch[:, 32, 36].tolist() == pytest.approx([0.5, 1, 0, 0, 1], abs=1e-5)
     assert sketch[:, 32, 28].tolist() == pytest.approx([0.5, -1, 0, 0, 1], abs=1e-5)
@@ -42,7 +43,7 @@ def test_a_faint_object_gets_test_time_augmentation_and_a_sharp_silhouette():
 def test_a_region_sets_the_crop():
     region = np.zeros((256, 256), bool)
     region[196:212, 16:32] = True
-    _, sketch, _ = detect(network := SeesDarkness(), photo(0), region, 64, 0, "cpu")
+    _, sketch, *_ = detect(network := SeesDarkness(), photo(0), region, 64, 0, "cpu")
     assert network.calls == 1 and sketch[4].mean().item() == pytest.approx((8 / 18) ** 2, rel=0.05)
 
 
@@ -52,3 +53,15 @@ def test_only_a_box_leaves_the_outline_in_doubt(is_box, calls):
     region[40:140, 150:200], region[50, 160] = True, is_box
     detect(network := SeesDarkness(), photo(140), region, 64, 0.6, "cpu")
     assert network.calls == calls
+
+
+def test_of_two_objects_the_larger_is_taken_and_both_are_found():
+    rgb = np.full((128, 256, 3), 255, np.uint8)
+    rgb[20:100, 160:220], rgb[40:100, 20:60] = 0, 0
+    rgb[58:61, 160:220] = 255  # The larger one's silhouette is broken.
+    boxes = find_by_silhouette(SeesDarkness(), rgb, 64, "cpu")
+    assert np.array(boxes) == pytest.approx(
+        np.array([[160, 20, 220, 100], [20, 40, 60, 100]]), abs=4
+    )
+    sketch = detect(SeesDarkness(), rgb, None, 64, 0, "cpu").sketch
+    assert sketch[4].mean().item() == pytest.approx(0.72 / 1.15**2, rel=0.2)

@@ -12,7 +12,7 @@ import pytest
 from helpers import TINY, config_of, shapehd_cli
 
 import shapehd
-from shapehd.config import STAGES, Config, NetworkConfig
+from shapehd.config import PAPER_STAGES, Config, NetworkConfig
 from shapehd.errors import ShapeHDError
 from shapehd.flows.registry import warm_start
 from shapehd.models.storage.catalogue import weights_folder
@@ -113,14 +113,14 @@ def test_a_model_cannot_name_anything_but_a_network(workspace, name):
 def test_a_sketch_network_a_loss_and_a_prior_plug_in(project, data, tmp_path, monkeypatch):
     (tmp_path / "others.py").write_text(OTHERS)
     monkeypatch.chdir(tmp_path)
-    changes = {stage: {"steps": 6} for stage in STAGES}
+    changes = {stage: {"steps": 6} for stage in PAPER_STAGES}
     changes["sketch"]["loss"] = "others:l1"
     changes["network"] = {"sketch_net": "others:Sketcher", "prior": "others:Template"}
     check_trainable(config := config_of(project / "workspace", changes))
     trainer = Trainer(Workspace(tmp_path), config, data)
-    for stage in STAGES:
+    for stage in PAPER_STAGES:
         trainer.train(stage)
-    curves = {stage: stage_curves(trainer.folder(stage)) for stage in STAGES}
+    curves = {stage: stage_curves(trainer.folder(stage)) for stage in PAPER_STAGES}
     assert (
         set(curves["sketch"]) == {"loss", "waiting"} and curves["finetune"]["naturalness"][1] > 0.5
     )
@@ -134,10 +134,10 @@ def test_a_sketch_network_a_loss_and_a_prior_plug_in(project, data, tmp_path, mo
 def test_an_edit_retrains_just_the_stages_that_it_can_change(tmp_path):
     script = """
 import json, sys
-from shapehd.config import STAGES, make_config
+from shapehd.config import PAPER_STAGES, make_config
 from shapehd.models.training.identity import code_digest
 config = make_config({"sketch": {"loss": "mine:loss"}})
-print(json.dumps({stage: code_digest(stage, config) for stage in STAGES}))
+print(json.dumps({stage: code_digest(stage, config) for stage in PAPER_STAGES}))
 """
     shutil.copytree(ROOT / "shapehd", tmp_path / "shapehd", ignore=shutil.ignore_patterns("*.nb?"))
     (tmp_path / "mine.py").write_text("from helper import scaled\ndef loss(a, b): return scaled(a)")
@@ -166,7 +166,7 @@ print(json.dumps({stage: code_digest(stage, config) for stage in STAGES}))
             assert old in text
             (tmp_path / name).write_text(text.replace(old, new))
         after = digests()
-        assert [stage for stage in STAGES if after[stage] != before[stage]] == expected
+        assert [stage for stage in PAPER_STAGES if after[stage] != before[stage]] == expected
         before = after
 
 
@@ -191,7 +191,10 @@ def test_a_warm_start_takes_the_models_network_weights_and_history(project, data
     (moved := shapehd.open_dataset(project / "workspace")).shapes["split"] = data.shapes.split.map(
         {"train": "val", "val": "test", "test": "train"}
     )
-    given = {"warm_start": {"model": str(parent)}, **{stage: {"steps": 2} for stage in STAGES[:3]}}
+    given = {
+        "warm_start": {"model": str(parent)},
+        **{stage: {"steps": 2} for stage in PAPER_STAGES[:3]},
+    }
     resolved = warm_start.with_network(space, resolve(space, given))
     config = warm_start.prepared(space, resolved, data).config
     assert config.network == model.network and (config.shape.steps, config.finetune.steps) == (
@@ -203,7 +206,7 @@ def test_a_warm_start_takes_the_models_network_weights_and_history(project, data
 
     moved.shapes["split"] = data.shapes.split.map({"train": "test", "val": "val", "test": "train"})
     trainer = Trainer(space, config, moved)
-    for stage in STAGES:
+    for stage in PAPER_STAGES:
         trainer.train(stage)
     first, fresh = (
         stage_curves(f)["loss"][1] for f in (trainer.folder("shape"), parent / "history/shape")

@@ -6,7 +6,7 @@ from safetensors.torch import save_file
 from torch.nn import functional
 
 from shapehd import ShapeHDError
-from shapehd.config import PRESETS, STAGES, make_config
+from shapehd.config import PAPER_STAGES, PRESETS, make_config
 from shapehd.models import device
 from shapehd.models.networks.backbones import ResNet, load_imagenet, resnet18s
 from shapehd.models.networks.critic import Critic, WassersteinPrior, gradient_penalty
@@ -88,7 +88,7 @@ def test_the_layers_to_and_from_cells_are_plain_convolutions():
         torch.testing.assert_close(*gradients, atol=1e-3, rtol=0)
 
 
-@pytest.mark.parametrize("name", STAGES)
+@pytest.mark.parametrize("name", PAPER_STAGES)
 def test_a_step_has_the_loss_and_gradients_of_plain_torch(name, monkeypatch):
     # With channels last, torch's norm sums a million numbers in turn, and is off by a hundredth.
     norm = functional.batch_norm

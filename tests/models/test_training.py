@@ -10,7 +10,7 @@ from helpers import config_of, shapehd_cli, wait_until
 from safetensors.torch import load_file
 
 import shapehd
-from shapehd.config import STAGES
+from shapehd.config import PAPER_STAGES
 from shapehd.errors import ShapeHDError
 from shapehd.geometry.cameras import unproject, world_to_viewer
 from shapehd.geometry.frames import to_cells
@@ -23,7 +23,7 @@ from shapehd.voxelize.rotate import rotate_grid
 from shapehd.workspace import Workspace
 
 CPU = torch.device("cpu")
-SHORT = {stage: {"steps": 6} for stage in STAGES}
+SHORT = {stage: {"steps": 6} for stage in PAPER_STAGES}
 
 
 @pytest.fixture
@@ -37,7 +37,7 @@ def training(project, data, tmp_path):
     return make
 
 
-def run(training, stages=STAGES):
+def run(training, stages=PAPER_STAGES):
     curves = {}
     for stage in stages:
         training.train(
@@ -66,7 +66,7 @@ def test_a_broken_off_run_ends_with_the_same_weights(training, monkeypatch):
         if step == 4:
             raise KeyboardInterrupt
 
-    for stage in STAGES:
+    for stage in PAPER_STAGES:
         with pytest.raises(KeyboardInterrupt):
             broken.train(stage, stop_at_four)
         assert len(run(broken, [stage])[stage]) == 3
@@ -76,7 +76,7 @@ def test_a_broken_off_run_ends_with_the_same_weights(training, monkeypatch):
 
 def test_a_change_retrains_just_the_stages_that_build_on_it(training):
     def changed(changes):
-        return [s for s in STAGES if training(changes).folder(s) != training().folder(s)]
+        return [s for s in PAPER_STAGES if training(changes).folder(s) != training().folder(s)]
 
     assert changed({"prior": {"steps": 7}}) == ["prior", "finetune"]
     assert changed({"sketch": {"steps": 7}}) == ["sketch", "shape", "finetune"]
@@ -87,7 +87,7 @@ def test_a_change_retrains_just_the_stages_that_build_on_it(training):
         "prior",
         "finetune",
     ]
-    assert changed({"seed": 1}) == list(STAGES)
+    assert changed({"seed": 1}) == list(PAPER_STAGES)
     assert changed({"workers": 1, "evaluate": {"views": 1}}) == []
 
 
@@ -106,7 +106,7 @@ def test_a_changed_shape_retrains_just_the_stages_that_read_it(
     before, data = training(), shapehd.open_dataset(project / "workspace")
     data.places.loc[data.examples(split).shape_id[0], f"{part}_checksum"] = "other"
     after = Trainer(before.workspace, before.config, data)
-    assert [s for s in STAGES if after.folder(s) != before.folder(s)] == stages.split()
+    assert [s for s in PAPER_STAGES if after.folder(s) != before.folder(s)] == stages.split()
 
 
 def test_a_stage_names_the_command_that_makes_its_input(training):
@@ -347,13 +347,13 @@ def test_two_processes_share_each_batch_and_keep_one_model(bare, data):
     (script := bare.root.parent / "ranks.py").write_text(TWO_PROCESSES)
     words = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
     words += ["--rdzv-endpoint", "127.0.0.1:0", "--nproc-per-node", 2, script]
-    words += [f"--set={stage}.steps=6" for stage in STAGES]
+    words += [f"--set={stage}.steps=6" for stage in PAPER_STAGES]
     env = {
         "CUDA_VISIBLE_DEVICES": "",
         "GLOO_SOCKET_IFNAME": "lo" + "0" * (sys.platform == "darwin"),
     }
     shapehd_cli(*words, cwd=script.parent, env=env, program=sys.executable)
-    for stage in STAGES:
+    for stage in PAPER_STAGES:
         first, second = (load_file(script.with_name(f"{stage}-{rank}")) for rank in (0, 1))
         seen = torch.cat([first.pop("seen"), second.pop("seen")])
         torch.testing.assert_close(first, second, rtol=0, atol=0)

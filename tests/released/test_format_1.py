@@ -10,7 +10,7 @@ import pytest
 from helpers import config_of, shapehd_cli
 
 import shapehd
-from shapehd.config import STAGES, make_config
+from shapehd.config import PAPER_STAGES, make_config
 from shapehd.models import device
 from shapehd.models.storage.provenance import Provenance
 from shapehd.models.training import identity
@@ -72,7 +72,7 @@ def test_a_model_predicts_what_it_did(workspace, expected, monkeypatch, name, ve
 
 
 def test_the_training_code_is_known_to_train_as_the_release_did():
-    digests = {stage: identity.code_digest(stage, make_config({})) for stage in STAGES[1:]}
+    digests = {stage: identity.code_digest(stage, make_config({})) for stage in PAPER_STAGES}
     advice = "If your change alters no weights, put these in identity.FORMAT_1_CODE"
     assert digests == identity.FORMAT_1_CODE, f"{advice}: {digests}"
 
