@@ -7,6 +7,7 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 from jaxtyping import Float, Int
+from numba import njit
 
 from shapehd.color import to_linear, to_srgb
 from shapehd.config import RenderConfig
@@ -62,10 +63,24 @@ def composite(
     backplate: Picture, pixels: Int[np.ndarray, "n"], rgba: Float[np.ndarray, "n 4"]
 ) -> Picture:
     """Lay premultiplied linear colours over some pixels of a copy of the backplate."""
-    rgb, light, coverage = backplate.copy(), rgba[:, :3], rgba[:, 3:]
+    rgb = backplate.copy()
     behind = to_linear(rgb.reshape(-1, 3).take(pixels, axis=0))
-    _put(rgb, pixels, to_srgb(np.minimum(light, coverage) + (1 - coverage) * behind))
+    _put(rgb, pixels, to_srgb(_over(rgba, behind)))
     return rgb
+
+
+@njit(cache=True, nogil=True)
+def _over(
+    rgba: Float[np.ndarray, "n 4"], behind: Float[np.ndarray, "n 3"]
+) -> Float[np.ndarray, "n 3"]:
+    """Apply the over operator. Light is clipped first, so that bright edges stay anti-aliased."""
+    blended = np.empty_like(behind)
+    for at in range(len(rgba)):
+        coverage = rgba[at, 3]
+        for channel in range(3):
+            shown = (np.float32(1) - coverage) * behind[at, channel]
+            blended[at, channel] = min(rgba[at, channel], coverage) + shown
+    return blended
 
 
 def _put(image: np.ndarray, pixels: np.ndarray, values: np.ndarray) -> None:

@@ -16,7 +16,7 @@ from shapehd.meshes.mesh import Mesh
 from shapehd.meshes.reader import Texture
 from shapehd.render.denoise import denoise
 from shapehd.render.jit.arrays import JitArray, integers, interleave, lattice_point
-from shapehd.render.jit.scene import Environment, Intersection, Sensor, Surface
+from shapehd.render.jit.scene import Environment, Intersection, Sensor, Surface, Traceable
 from shapehd.render.sampling import ViewSpec
 from shapehd.render.tracing import Geometry, TraceResult
 
@@ -109,7 +109,7 @@ def _trace_camera_rays(
 
 
 def trace_path(
-    surface: Surface,
+    surface: Traceable,
     emitter: Environment,
     start: Intersection,
     sampler: Sampler,

@@ -5,7 +5,7 @@ kernel serves all shapes.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import drjit as dr
 import mitsuba as mi
@@ -32,6 +32,14 @@ class Intersection(NamedTuple):
     point: JitArray
     normal: JitArray
     albedo: JitArray
+
+
+class Traceable(Protocol):
+    """Paths bounce off a mesh alone, or off a mesh and its room."""
+
+    def intersect(self, ray: JitArray, coherent: bool) -> Intersection: ...
+
+    def occluded(self, ray: JitArray, active: JitArray) -> JitArray: ...
 
 
 class Atlas:

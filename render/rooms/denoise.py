@@ -18,13 +18,13 @@ def reconstruct(
     probes: Int[np.ndarray, "m"],
     lighting: Float[np.ndarray, "m 16"],
     sigma: float,
-) -> Float[np.ndarray, "n 3"]:
-    """Return the radiance of one view's `pixels`, by the ratio estimator of Heitz et al. (2018).
+) -> Float[np.ndarray, "n 4"]:
+    """Return the RGBA of one view's `pixels`, by the ratio estimator of Heitz et al. (2018).
 
     Paths start at the pixels in `probes`, which are `strides` apart. Their light is filtered over
     `sigma` strides, and then upsampled. Rows of `features` and `lighting` start with a normal and
-    a point. The first go on with unshadowed radiance and reflectance, and the second with
-    unshadowed, direct and indirect light and a weight.
+    a point. The first go on with unshadowed radiance, reflectance and coverage, and the second
+    with unshadowed, direct and indirect light and a weight.
     """
     rows = np.full(IMAGE_SIZE**2, -1, np.int32)
     for at, pixel in enumerate(probes):
@@ -34,14 +34,15 @@ def reconstruct(
         strides, probes, lighting, rows, lighting, int(1.3 * sigma + 1), sigma
     )
     sums = _filter(strides, pixels, features, rows, filtered, 1, 0.65)
-    radiance = np.empty((len(pixels), 3), np.float32)
+    rgba = np.empty((len(pixels), 4), np.float32)
     for at in range(len(pixels)):
         for channel in range(3):
             visibility = (sums[at, 3 + channel] + 1e-20) / (sums[at, channel] + 1e-20)
             indirect = sums[at, 6 + channel] / (sums[at, 9] + 1e-20)
             direct = features[at, 6 + channel] * visibility
-            radiance[at, channel] = direct + features[at, 9 + channel] * indirect
-    return radiance
+            rgba[at, channel] = direct + features[at, 9 + channel] * indirect
+        rgba[at, 3] = features[at, 12]
+    return rgba
 
 
 @njit(cache=True, nogil=True, fastmath=True, error_model="numpy")

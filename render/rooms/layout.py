@@ -52,12 +52,13 @@ class Layout:
         """Stand the object on a floor that ends, so that the HDR map shows behind it."""
         size = self._random.uniform(2, 6)
         self._floor(size)
-        self._furnish(self._random.integers(3), 0.4)
+        self._furnish(int(self._random.integers(3)), 0.4)
 
     def indoors(self) -> None:
+        """Furnish a room, and close it with a wall behind, or with a corner."""
         random = self._random
         self._floor(10)
-        reaches = self._furnish(random.integers(2, 6) * (random.random() < 0.92), 0.65)
+        reaches = self._furnish(int(random.integers(2, 6)) * (random.random() < 0.92), 0.65)
         paint, trim = self._palette.wall(), self._palette.furniture("paint", "wood")
         farther = int((self._eyes @ self._outward(1)).sum() > 0)
         for side in (0, (1, 3)[farther])[: 1 + (random.random() < 0.6)]:

@@ -48,8 +48,9 @@ def _map_boxes(mesh: Mesh, mappings: Float[np.ndarray, "materials 2"]) -> None:
     across, up, deep = np.abs(mesh.normals).T[..., None]
     x, y, z = np.moveaxis(mesh.triangles, 2, 0)
     is_level = up >= np.maximum(across, deep)
-    projected = np.where(~is_level & (across > deep), z, x) + 1j * np.where(is_level, z, y)
-    turns = (mappings @ (1, 1j))[mesh.sides]
+    s, t = np.select([is_level, across > deep], [(x, z), (z, y)], np.array([x, y]))
+    projected = s + 1j * t
+    turns = mappings[mesh.sides] @ np.array([1, 1j])
     mapped = (turns[..., None] * projected[:, None])[turns != 0]
     mesh.uv[turns != 0] = np.stack([mapped.real, mapped.imag], axis=-1)
 

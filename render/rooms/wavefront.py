@@ -1,7 +1,7 @@
 """The fast tracer of rooms takes textures and edges from camera rays, and light from few paths.
 
 Gloss is the split-sum approximation: a prefiltered map is looked up along the mirror direction,
-and is occluded as much as the diffuse light is.
+and is occluded as much as the diffuse light is. So metal shows the map, but not the room.
 """
 
 from collections.abc import Iterator, Sequence
@@ -46,8 +46,8 @@ def trace(
 
     views = (split_by_view(chosen, len(stages)) for chosen in (pixels, probes))
     for spacing, (rows, own), (lit, sources) in zip(strides, *views, strict=True):
-        light = reconstruct(spacing, own, features[rows], sources, lighting[lit], 2.6 / paths**0.25)
-        yield own, np.c_[light, features[rows, 12]]
+        rgba = reconstruct(spacing, own, features[rows], sources, lighting[lit], 2.6 / paths**0.25)
+        yield own, rgba
 
 
 def _strides(stage: Stage, covered: Bool[np.ndarray, "h w"]) -> UInt8[np.ndarray, "h w"]:
