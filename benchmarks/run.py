@@ -11,6 +11,8 @@ from typing import Any
 import pandas as pd
 
 from shapehd.config import make_config
+from shapehd.settings.arguments import add_setting, given_settings
+from shapehd.settings.nested import merge
 
 NAMES = ("render", "voxelize", "score", "train", "infer")
 
@@ -24,6 +26,10 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=3, help="meshes, evenly spaced in the folder")
     parser.add_argument("--views", type=int, help="of each mesh (default: 20)")
     parser.add_argument("--gpu", action="store_true", help="run both sides on the GPU")
+    purpose = "whose views the render benchmark takes (default: paper)"
+    add_setting(parser, "--preset", "preset", metavar="NAME", help=purpose)
+    purpose = "a setting of the render benchmark, such as render.rooms=true"
+    parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help=purpose)
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
     if not arguments.gpu:
@@ -64,7 +70,9 @@ def _on_meshes(name: str, arguments: argparse.Namespace) -> Iterator[dict[str, A
 
     render = {"views": arguments.views, "hdri": arguments.hdri, "photos": arguments.photos}
     render["device"] = "auto" if arguments.gpu else "cpu"
-    config = make_config({"meshes": arguments.meshes, "render": render})
+    config = make_config(
+        merge(given_settings(arguments), {"meshes": arguments.meshes, "render": render})
+    )
     with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
         root = config.meshes or Path(scratch, "samples")
         found = (
