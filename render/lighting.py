@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Float, Int, UInt8
 from PIL import Image
 
-from shapehd.color import to_srgb
 from shapehd.geometry.cameras import map_directions
+from shapehd.images.color import to_srgb
 
 MAP_HEIGHT = 64
 """Lighting uses a map with this many rows. Diffuse surfaces show nothing finer than 3 degrees."""

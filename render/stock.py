@@ -8,9 +8,9 @@ import mitsuba as mi
 import numpy as np
 from jaxtyping import Float, Int
 
-from shapehd.color import to_linear
 from shapehd.config import RenderConfig
 from shapehd.geometry.cameras import IMAGE_SIZE, pixel_rays
+from shapehd.images.color import to_linear
 from shapehd.meshes.mesh import Mesh
 from shapehd.meshes.reader import Texture
 from shapehd.render.sampling import ViewSpec

@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Float, Int
 from numba import njit
 
-from shapehd.color import to_linear, to_srgb
 from shapehd.config import RenderConfig
 from shapehd.images import Picture
+from shapehd.images.color import to_linear, to_srgb
 from shapehd.meshes.mesh import Mesh
 from shapehd.meshes.reader import Texture
 from shapehd.render import stock, wavefront

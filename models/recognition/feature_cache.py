@@ -1,5 +1,6 @@
 """The frozen backbone's features of the training photos, computed once and kept on disk."""
 
+from itertools import starmap
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ from shapehd.store.dataset import Dataset
 
 MAX_VIEWS = 24_000
 """A larger training set gives each shape's first views only. These many take 3 GB."""
-_VIEWS_A_SCENE = 6
+_VIEWS_A_SCENE, _SAMPLED_SCENES = 6, 1000
 _ROW = np.dtype(
     [("features", "f2", (PATCHES, PATCHES, CHANNELS)), ("targets", "f2", (PATCHES**2, 5))]
 )
@@ -72,6 +73,18 @@ class FeatureCache:
         """Return the features and the targets of one of the scenes that a shape's views are in."""
         row = self._row(shape_id, self._views[shape_id] + number % self._scenes(shape_id))
         return row["features"], row["targets"]
+
+    def object_patches(self) -> torch.Tensor:
+        """Return the features of the patches that objects cover, in a sample of the scenes."""
+        shape_ids = sorted(self._views, key=fingerprint)
+        scenes = [(shape_id, n) for shape_id in shape_ids for n in range(self._scenes(shape_id))]
+        sample = starmap(self.of_scene, scenes[:: len(scenes) // _SAMPLED_SCENES + 1])
+        patches = [
+            features.reshape(-1, CHANNELS)[targets[:, 0] >= min(0.3, targets[:, 0].max())]
+            for features, targets in sample
+            if targets[:, 0].any()
+        ]
+        return torch.from_numpy(np.concatenate(patches))
 
     def _photos(self, shape_id: str) -> tuple[torch.Tensor, list[np.ndarray]]:
         views = [self._data.view(shape_id, number) for number in range(self._views[shape_id])]

@@ -14,7 +14,7 @@ from shapehd.models.recognition.detector import Detector
 from shapehd.models.recognition.dinov2 import CHANNELS, PATCHES, Features
 
 _WIDTH, _HEADS, _LAYERS = 128, 4, 2
-_DECODER_WIDTHS = (_WIDTH, 64, 32, 8)
+_DECODER_WIDTHS = (_WIDTH, 64, 24)
 
 
 class Recognition(nn.Module):

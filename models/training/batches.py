@@ -25,6 +25,8 @@ from shapehd.store.dataset import Dataset
 
 _CACHE_BYTES = 1 << 30
 """Prepared examples are cached, since a small network trains faster than views are decoded."""
+_RECOGNITION_STRIDE = 4
+"""The query decoder is so small that a loss on more cells would take most of each step."""
 _FIXED_BOX = -1
 """In place of a crop's number: the one framing of a view whose features are cached."""
 
@@ -96,8 +98,9 @@ class Batches(torch.utils.data.Dataset[PackedBatch]):
         self._room = _CACHE_BYTES if self.config.steps * self.config.batch > self.distinct else 0
 
     def __getitem__(self, step: int) -> PackedBatch:
-        x, y, z = random_for(self.seed, step).integers(self.network.stride, size=3).tolist()
-        subgrid = Subgrid((x, y, z), self.network.stride)
+        stride = _RECOGNITION_STRIDE if self.stage == "recognition" else self.network.stride
+        x, y, z = random_for(self.seed, step).integers(stride, size=3).tolist()
+        subgrid = Subgrid((x, y, z), stride)
         images, sketches, grids, poses, features, scenes = [], [], [], [], [], []
         for slot in range(self.size):
             index = step * self.config.batch + self.first + slot

@@ -35,10 +35,10 @@ _UNREAD: dict[StageName, set[str]] = {
 """The network settings that a stage is known not to read. Any other counts, a new one included."""
 
 FORMAT_1_CODE: dict[StageName, str] = {
-    "sketch": "ec863cda30d12850",
-    "shape": "1139751728bad884",
-    "prior": "908ab9e81cd1986f",
-    "finetune": "7d7b317ec2b20a14",
+    "sketch": "eabd5044f1c94791",
+    "shape": "d722131beeaf01bf",
+    "prior": "3108141b220d87f2",
+    "finetune": "d414403205e7ccf7",
 }
 """Digests of code that trains exactly as format 1's did, whose checkpoints therefore still serve.
 

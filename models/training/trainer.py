@@ -214,8 +214,12 @@ class Trainer:
 
     def _initial(self, stage: StageName) -> Any:
         if weights := self._start_weights(stage):
-            return self._loaded(stage, weights)
-        return _with_imagenet(untrained(self.config, stage), self.config)
+            network = self._loaded(stage, weights)
+        else:
+            network = _with_imagenet(untrained(self.config, stage), self.config)
+        if self.features and stage == "recognition":
+            network.detector.fit_prototypes(self.features.object_patches())
+        return network
 
     def _start_weights(self, stage: StageName) -> Path | None:
         return self._start and warm_start.stage_weights(self._start, stage, self.config)
@@ -246,7 +250,9 @@ class Trainer:
 
     @cached_property
     def _recogniser(self) -> Recogniser | None:
-        return self.backbone and Recogniser(self.backbone, self.network("recognition"), self.device)
+        if self.backbone is None:
+            return None
+        return Recogniser(self.backbone, self.network("recognition"), self.device)
 
     def _sketch_net(self) -> Any:
         return self.network("sketch") if "sketch" in self.config.stages else None

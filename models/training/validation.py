@@ -22,6 +22,7 @@ _LEVELS = np.arange(10, 61, 5) / 100
 _LEVEL_VIEWS = 48
 _MAX_MIN_CONFIDENCE = 0.03
 """Photos are harder than renders, so even a very confident model asks for no more."""
+_MIN_SIMILARITY_SHARE = 0.75
 _RANKED_SHAPES = 16
 
 Grid = Bool[np.ndarray, "128 128 128"]
@@ -47,7 +48,10 @@ def calibrate(model: Model, data: Dataset) -> None:
         total += both / (predicted + len(inside) - both)
     model.level = float(_LEVELS[total.argmax()])
     model.typical_confidence = float(np.quantile(confidences, 0.1))
-    model.min_confidence = min(model.typical_confidence / 4, _MAX_MIN_CONFIDENCE)
+    if model.recogniser:
+        model.min_confidence = _MIN_SIMILARITY_SHARE * model.typical_confidence
+    else:
+        model.min_confidence = min(model.typical_confidence / 4, _MAX_MIN_CONFIDENCE)
 
 
 def mean_chamfer(model: Model, data: Dataset, views: int) -> float:

@@ -11,8 +11,8 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 
-from shapehd.color import to_linear
 from shapehd.geometry.cameras import IMAGE_SIZE
+from shapehd.images.color import to_linear
 from shapehd.meshes.mesh import Mesh
 from shapehd.meshes.reader import Texture
 from shapehd.render.jit.arrays import JitArray, floats, integers

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from jaxtyping import Float
 
-from shapehd.color import to_srgb
+from shapehd.images.color import to_srgb
 from shapehd.meshes.reader import Texture
 from shapehd.samples.backgrounds import fractal_noise
 from shapehd.seeds import random_for

@@ -7,8 +7,8 @@ import mitsuba as mi
 import numpy as np
 from jaxtyping import Bool, Float
 
-from shapehd.color import to_linear
 from shapehd.config import RenderConfig
+from shapehd.images.color import to_linear
 from shapehd.meshes.mesh import Mesh
 from shapehd.render.lighting import ROUGHNESS
 from shapehd.render.rooms.materials import Material, distinct_materials

@@ -9,10 +9,10 @@ import trimesh
 from helpers import box, lopsided, plain_mesh
 from scipy.ndimage import binary_erosion, gaussian_filter
 
-from shapehd.color import to_linear
 from shapehd.config import RenderConfig, make_config
 from shapehd.errors import ShapeHDError
 from shapehd.geometry.cameras import Camera, map_directions, unproject
+from shapehd.images.color import to_linear
 from shapehd.render.backgrounds import Backgrounds
 from shapehd.render.lighting import environment_map
 from shapehd.render.raster import covered_pixels

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Int
 
-from shapehd.color import mean_color
+from shapehd.images.color import mean_color
 from shapehd.meshes.formats.soup import Soup, palette, triangulate
 from shapehd.meshes.formats.tokenizer import Tokens, ranges, tokenize
 from shapehd.meshes.reader import Reader, Texture

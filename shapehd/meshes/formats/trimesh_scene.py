@@ -11,8 +11,8 @@ from jaxtyping import Float
 from trimesh.resolvers import FilePathResolver
 from trimesh.visual.material import PBRMaterial, empty_material
 
-from shapehd.color import mean_color, to_linear, to_srgb
 from shapehd.errors import ShapeHDError
+from shapehd.images.color import mean_color, to_linear, to_srgb
 from shapehd.meshes.formats.soup import Soup, palette
 from shapehd.meshes.limits import check_triangles
 from shapehd.meshes.reader import Reader, Texture
