@@ -63,7 +63,7 @@ NO_OBJECT = "no object was found in the image, of a kind that the model knows: g
 _SCANNER_FOCAL = 0.9
 """A Kinect's focal length, in widths of the map: a field of view of 58 degrees."""
 _RECOGNITION_WEIGHT = 0.5
-"""The share of a photo's logits that comes from recognition. The rest is from the sketch."""
+"""The share of a photo's occupancy that comes from recognition. The rest is from the sketch."""
 
 
 @dataclass
@@ -222,13 +222,14 @@ class Model:
         recognised = None
         # The query decoder's shapes are symmetric, and a user's own network is scored alone.
         if self.recogniser and seen.features is not None and self.network.can_lift:
-            recognised = self.recogniser.logits(seen.features)
+            recognised = self.recogniser.logits(seen.features).sigmoid()
 
         def shape(logits: Float[Tensor, "1 128 128 128"]) -> Shape:
+            occupancy = logits.sigmoid()
             if recognised is not None:
-                logits = logits.lerp(recognised, _RECOGNITION_WEIGHT)
+                occupancy = occupancy.lerp(recognised, _RECOGNITION_WEIGHT)
             maps = None if sketch is None else sketch.cpu().numpy()
-            return Shape(logits[0].sigmoid().cpu().numpy(), self.level, maps, photo)
+            return Shape(occupancy[0].cpu().numpy(), self.level, maps, photo)
 
         if not refine:
             maps = seen.image if sketch is None else sketch

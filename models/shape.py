@@ -18,7 +18,7 @@ from shapehd.voxelize.picture import draw_grid
 from shapehd.voxelize.surface import world_mesh
 
 SUFFIXES = (".glb", ".obj", ".ply", ".stl", ".binvox", ".npz", ".png")
-LOW_CONFIDENCE = 0.3
+LOW_CONFIDENCE = 0.45
 
 
 @dataclass(frozen=True)
@@ -38,10 +38,14 @@ class Shape:
 
     @cached_property
     def confidence(self) -> float:
-        """From 0 to 1: the saved shape's expected IoU, if the occupancies are well calibrated."""
-        inside = self.occupancy[self.occupancy > self.surface_level]
-        both = inside.sum(dtype=float)
-        return float(both / max(len(inside) + self.occupancy.sum(dtype=float) - both, 1))
+        """From 0 to 1. It is exp(-w), where w is the width of the blur around the surface.
+
+        That width, in voxels, is the occupancies' total variance over the surface's area.
+        """
+        solid = self.occupancy > self.surface_level
+        area = sum(np.count_nonzero(np.diff(solid, axis=axis)) for axis in range(3))
+        variance = (self.occupancy * (1 - self.occupancy)).sum()
+        return float(np.exp(-variance / area)) if area else 0
 
     def sketch_pictures(self) -> dict[str, Picture]:
         return {} if self.sketch is None else draw_sketch(self.sketch)

@@ -331,7 +331,7 @@ class Config(Section):
     render: RenderConfig = RenderConfig()
     network: NetworkConfig = NetworkConfig()
     recognition: StageConfig = StageConfig(
-        steps=4000, batch=16, optimizer="muon", learning_rate=2e-3, schedule="trapezoid"
+        steps=5000, batch=16, optimizer="muon", learning_rate=2e-3, schedule="trapezoid"
     )
     sketch: SketchConfig = SketchConfig(steps=120 * 2500)
     shape: ShapeConfig = ShapeConfig(steps=80 * 2500, learning_rate=0.1)
@@ -421,7 +421,7 @@ PRESETS: Mapping[str, Sequence[Settings]] = {
                 "critic_widths": [8, 16, 32, 64],
             },
             "sketch": {"steps": 5000},
-            "shape": {"steps": 3400, "soft_iou": 0.1},
+            "shape": {"steps": 5000, "soft_iou": 0.1},
             "prior": {"steps": 400},
             "finetune": {"steps": 200, "soft_iou": 0.1},
             "evaluate": {"views": 6},
