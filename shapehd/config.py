@@ -421,7 +421,7 @@ PRESETS: Mapping[str, Sequence[Settings]] = {
                 "critic_widths": [8, 16, 32, 64],
             },
             "sketch": {"steps": 5000},
-            "shape": {"steps": 5000, "soft_iou": 0.1},
+            "shape": {"steps": 3400, "soft_iou": 0.1},
             "prior": {"steps": 400},
             "finetune": {"steps": 200, "soft_iou": 0.1},
             "evaluate": {"views": 6},

@@ -12,7 +12,6 @@ from torch import Tensor
 from shapehd.geometry.cameras import IMAGE_SIZE
 from shapehd.models.recognition.dinov2 import INPUT_SIZE, PATCHES
 from shapehd.models.recognition.framing import PixelBox
-from shapehd.models.recognition.stretch import Angles, Stretch
 from shapehd.seeds import random_for
 from shapehd.store.view import View
 
@@ -29,10 +28,6 @@ def is_mirrored(shape_id: str, number: int) -> bool:
     return bool(random_for("mirror", shape_id, number).random() < 0.5)
 
 
-def photo_stretch(shape_id: str, number: int) -> Stretch:
-    return Stretch.drawn(random_for("stretch", shape_id, number))
-
-
 def training_box(view: View, shape_id: str, number: int) -> PixelBox:
     """Return the object's box, with the errors of a detector or of a person."""
     random, edges = random_for("box", shape_id, number), np.array(PixelBox.around(view.silhouette))
@@ -41,10 +36,7 @@ def training_box(view: View, shape_id: str, number: int) -> PixelBox:
     return PixelBox.clipped(edges + outward * extent * slack, IMAGE_SIZE, IMAGE_SIZE)
 
 
-def object_image(
-    view: View, shape_id: str, number: int, angles: Angles
-) -> Float[Tensor, "3 168 168"]:
-    view = photo_stretch(shape_id, number).view(view, angles)
+def object_image(view: View, shape_id: str, number: int) -> Float[Tensor, "3 168 168"]:
     rgb = _degraded(view.rgb, random_for("camera", shape_id, number))
     image = training_box(view, shape_id, number).backbone_image(rgb)
     return image.flip(2) if is_mirrored(shape_id, number) else image
@@ -113,7 +105,7 @@ def _degraded(rgb: np.ndarray, random: np.random.Generator) -> np.ndarray:
         rgb = np.asarray(
             Image.fromarray(rgb).filter(ImageFilter.GaussianBlur(random.uniform(0.3, 0.9)))
         )
-    if (rgb == 255).mean() > 0.3:
+    if (rgb[0, 0] == 255).all():
         return rgb
     gain = np.exp(random.uniform(-0.7, 0.2) + random.normal(0, 0.06, 3)).astype(np.float32)
     noise = random.uniform(0, 4) * random.standard_normal((*rgb.shape[:2], 1), np.float32)

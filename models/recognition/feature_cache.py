@@ -38,8 +38,6 @@ class FeatureCache:
         code = CodeClosure([examples.object_image, examples.scene, load_dinov2]).digest()
         self._folder = cache_folder / f"features-{fingerprint(weights, code)}"
         self._views = self.examples.groupby("shape_id").size().to_dict()
-        by_view = self.examples.set_index(["shape_id", "view"])
-        self._angles = by_view[["azimuth", "elevation", "roll"]].sort_index()
         self._names = {
             shape_id: fingerprint(shape_id, data.places.view_checksum[shape_id], count)
             for shape_id, count in self._views.items()
@@ -90,10 +88,7 @@ class FeatureCache:
 
     def _photos(self, shape_id: str) -> tuple[torch.Tensor, list[np.ndarray]]:
         views = [self._data.view(shape_id, number) for number in range(self._views[shape_id])]
-        angles = self._angles.loc[shape_id].to_numpy()
-        images = [
-            examples.object_image(view, shape_id, n, angles[n]) for n, view in enumerate(views)
-        ]
+        images = [examples.object_image(view, shape_id, n) for n, view in enumerate(views)]
         random = random_for("scenes", shape_id)
         scenes = [
             examples.scene([views[n] for n in random.integers(len(views), size=6)], random)

@@ -16,14 +16,12 @@ from shapehd.models.lifting.similarity import STRIDE, PoseTargets, true_nocs
 from shapehd.models.networks.subgrid import Subgrid
 from shapehd.models.output_frames import output_frame
 from shapehd.models.preprocess import depth_input, image_input, mirrored
-from shapehd.models.recognition.examples import is_mirrored, photo_stretch, training_box
+from shapehd.models.recognition.examples import is_mirrored, training_box
 from shapehd.models.recognition.feature_cache import FeatureCache
-from shapehd.models.recognition.stretch import Stretch
 from shapehd.models.training import distributed
 from shapehd.models.training.augment import add_clutter, colour_jitter, jittered_crop, scanner_noise
 from shapehd.seeds import random_for
 from shapehd.store.dataset import Dataset
-from shapehd.store.view import View
 
 _CACHE_BYTES = 1 << 30
 """Prepared examples are cached, since a small network trains faster than views are decoded."""
@@ -128,9 +126,7 @@ class Batches(torch.utils.data.Dataset[PackedBatch]):
             if self.with_poses:
                 poses.append(self._pose_target(example, crop, mirror))
             if self.stage != "sketch":
-                grids.append(
-                    np.packbits(self._occupancy(example, epoch, crop, mirror, subgrid), axis=2)
-                )
+                grids.append(np.packbits(self._occupancy(example, epoch, mirror, subgrid), axis=2))
         return PackedBatch(
             np.array(images),
             np.array(sketches),
@@ -160,8 +156,6 @@ class Batches(torch.utils.data.Dataset[PackedBatch]):
 
     def _pose_target(self, example: int, crop: int, mirror: bool) -> tuple[np.ndarray, np.ndarray]:
         nocs, angles = self._cached_input("nocs", example, crop), self.angles[example]
-        if stretch := self._stretch(example, crop):
-            angles = stretch.angles(angles)
         if mirror:
             nocs, angles = (
                 nocs[:, ::-1] * np.array([-1, 1, 1, -1, 1, 1, 1], np.int8),
@@ -169,43 +163,17 @@ class Batches(torch.utils.data.Dataset[PackedBatch]):
             )
         return nocs.reshape(-1, 7), world_to_camera(*angles)[:3, :3].T
 
-    def _occupancy(
-        self, example: int, epoch: int, crop: int, mirror: bool, subgrid: Subgrid
-    ) -> np.ndarray:
+    def _occupancy(self, example: int, epoch: int, mirror: bool, subgrid: Subgrid) -> np.ndarray:
         bits, angles = self.data.grid_bits(self.shape_ids[example]), self.angles[example]
-        if stretch := self._stretch(example, crop):
-            bits, angles = stretch.grid(bits), stretch.angles(angles)
         if self.stage == "prior":  # It has no views, and must know a shape from every side.
             around, up = random_for(self.seed, example, epoch).uniform(-1, 1, 2)
             angles = 180 * around, np.degrees(np.arcsin(up))
         return output_frame(self.network).target(bits, world_to_camera(*angles), mirror, subgrid)
 
-    def _draw_stretch(self, example: int, crop: int) -> Stretch | None:
-        if not self.features:
-            return None
-        shape_id = self.shape_ids[example]
-        if crop == _FIXED_BOX:
-            stretch = photo_stretch(shape_id, int(self.views[example]))
-        else:
-            stretch = Stretch.drawn(random_for(self.seed, "stretch", example, crop))
-        # Sketches do not depend on the shape's size.
-        return (
-            stretch if self.stage == "sketch" else stretch.normalised(self.data.grid_bits(shape_id))
-        )
-
-    def _read_view(self, example: int, crop: int) -> View:
-        view = self.data.view(self.shape_ids[example], self.views[example])
-        stretch = self._stretch(example, crop)
-        return stretch.view(view, self.angles[example]) if stretch else view
-
-    # An example's image, sketch, pose and grid are asked for in turn.
-    _stretch = lru_cache(maxsize=1)(_draw_stretch)
-    _view = lru_cache(maxsize=1)(_read_view)
-
     def _input(
         self, kind: Literal["image", "sketch", "nocs"], example: int, crop_number: int
     ) -> np.ndarray:
-        view = self._view(example, crop_number)
+        view = _view(self.data, self.shape_ids[example], self.views[example])
         random, size = random_for(self.seed, "crop", example, crop_number), self.network.image_size
         if crop_number == _FIXED_BOX:
             box = training_box(view, self.shape_ids[example], int(self.views[example]))
@@ -234,6 +202,9 @@ class Batches(torch.utils.data.Dataset[PackedBatch]):
             workers = getattr(torch.utils.data.get_worker_info(), "num_workers", 1)
             self._cache[key], self._room = array, self._room - workers * array.nbytes
         return array
+
+
+_view = lru_cache(maxsize=1)(Dataset.view)
 
 
 @lru_cache(maxsize=2)

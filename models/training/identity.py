@@ -35,10 +35,10 @@ _UNREAD: dict[StageName, set[str]] = {
 """The network settings that a stage is known not to read. Any other counts, a new one included."""
 
 FORMAT_1_CODE: dict[StageName, str] = {
-    "sketch": "9b65337344f34add",
-    "shape": "987bac628afdd80e",
-    "prior": "d2cea92cc679854e",
-    "finetune": "bfe96dbd845e1e77",
+    "sketch": "eabd5044f1c94791",
+    "shape": "d722131beeaf01bf",
+    "prior": "3108141b220d87f2",
+    "finetune": "d414403205e7ccf7",
 }
 """Digests of code that trains exactly as format 1's did, whose checkpoints therefore still serve.
 

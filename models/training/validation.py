@@ -22,7 +22,7 @@ _LEVELS = np.arange(10, 61, 5) / 100
 _LEVEL_VIEWS = 48
 _MAX_MIN_CONFIDENCE = 0.03
 """Photos are harder than renders, so even a very confident model asks for no more."""
-_MIN_SIMILARITY_SHARE = 0.75
+_MIN_SIMILARITY_SHARE = 0.85
 _RANKED_SHAPES = 16
 
 Grid = Bool[np.ndarray, "128 128 128"]

@@ -5,19 +5,15 @@ import pytest
 import torch
 from helpers import config_of, shapehd_cli
 from PIL import Image
-from scipy.ndimage import binary_dilation
-from scipy.spatial import KDTree
 
 import shapehd
 from shapehd.config import make_config
 from shapehd.errors import ShapeHDError
-from shapehd.geometry.cameras import unproject
 from shapehd.models.recognition import examples
 from shapehd.models.recognition.detector import Detector, box_iou
 from shapehd.models.recognition.dinov2 import load_dinov2
 from shapehd.models.recognition.feature_cache import FeatureCache
 from shapehd.models.recognition.framing import PixelBox
-from shapehd.models.recognition.stretch import Stretch
 from shapehd.models.shape import Shape
 from shapehd.models.training.batches import Batches
 from shapehd.models.training.losses import soft_iou_loss
@@ -93,23 +89,6 @@ def test_a_scenes_targets_have_the_box_of_the_patches_that_are_covered(data):
         assert (centres > boxes[:, :2] - 1 / 24).all() and (centres < boxes[:, 2:] + 1 / 24).all()
         objects.append(len(np.unique(boxes, axis=0)))
     assert {0, 1} <= set(objects)
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_a_stretched_view_is_a_render_of_the_stretched_shape(data, seed):
-    example = next(data.examples("train").sample(1, random_state=seed).itertuples())
-    view, bits = data.view(example.shape_id, example.view), data.grid_bits(example.shape_id)
-    stretch = Stretch(np.roll([0.8, 1, 1.25], seed)).normalised(bits)
-    new = stretch.view(view, np.array([example.azimuth, example.elevation, example.roll]))
-    before, after = (unproject(v.ray_depth, v.intrinsics, v.world_to_camera) for v in (view, new))
-    distances, nearest = KDTree(before * stretch.scale).query(after)
-    assert np.median(distances) < 0.004 and len(after) > len(before) / 2
-    old, ours = (v.normal[v.silhouette] @ v.world_to_camera[:3, :3] for v in (view, new))
-    expected = old[nearest] / stretch.scale
-    assert np.median(np.vecdot(ours, expected) / np.linalg.norm(expected, axis=1)) > 0.9999
-    solid = np.unpackbits(stretch.grid(bits), axis=2) > 0
-    assert binary_dilation(solid)[*((after + 0.5) * 128).astype(int).T].mean() > 0.99
-    assert np.linalg.norm(np.ptp(np.argwhere(solid), axis=0)) == pytest.approx(128, abs=4)
 
 
 def test_the_soft_iou_loss_of_hard_predictions_is_one_minus_their_iou():
