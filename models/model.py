@@ -62,7 +62,7 @@ NO_OBJECT = "no object was found in the image, of a kind that the model knows: g
 
 _SCANNER_FOCAL = 0.9
 """A Kinect's focal length, in widths of the map: a field of view of 58 degrees."""
-_RECOGNITION_WEIGHT = 0.5
+_RECOGNITION_WEIGHT = 0.4
 """The share of a photo's occupancy that comes from recognition. The rest is from the sketch."""
 
 

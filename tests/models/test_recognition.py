@@ -1,5 +1,8 @@
 """The DINOv2 backbone, with its real weights, and a tiny model that is trained on it."""
 
+from copy import deepcopy
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -17,6 +20,7 @@ from shapehd.models.recognition.framing import PixelBox
 from shapehd.models.shape import Shape
 from shapehd.models.training.batches import Batches
 from shapehd.models.training.losses import soft_iou_loss
+from shapehd.models.training.optimizers import Learner
 from shapehd.models.training.trainer import Trainer
 from shapehd.workspace import Workspace
 
@@ -76,8 +80,13 @@ def test_votes_are_clustered_into_objects_from_the_largest(monkeypatch):
     logits[6:9, :3], boxes[6:9, :3] = 9, torch.tensor(small)
     boxes[2, 6:11] = torch.tensor([0.1, -0.3, 0.3, -0.1])  # Votes for a part of the large one.
     monkeypatch.setattr(Detector, "forward", lambda *_: (logits.view(1, -1), boxes.view(1, -1, 4)))
-    found = Detector().detect(torch.zeros(12, 12, 384))
+    features, detector = torch.ones(12, 12, 384), Detector()
+    detector.fit_prototypes(features[0])
+    found = detector.detect(features)
     assert np.array([one.box for one in found]) == pytest.approx(np.array([large, small]), abs=0.01)
+    features[:, 6:, ::2] = -1  # The large one is now like nothing that was trained on.
+    (only,) = detector.detect(features)
+    assert only.box.tolist() == pytest.approx(small, abs=0.01) and only.score == pytest.approx(1)
 
 
 def test_a_scenes_targets_have_the_box_of_the_patches_that_are_covered(data):
@@ -133,8 +142,23 @@ def test_a_saved_model_needs_no_download_and_predicts_the_same(trainer, data, mo
     assert loaded.reconstruct(view.rgb, refine=True).occupancy.shape == (128,) * 3
 
 
+def with_trained_detector(model, data):
+    """The tiny dataset's dozen scenes are too few to learn boxes from."""
+    views = [data.view(shape_id, n) for shape_id in data.shape_ids("train") for n in range(6)]
+    random, network = np.random.default_rng(0), deepcopy(model.recogniser.network)
+    scenes = [examples.scene(random.choice(views, 6), random) for _ in range(240)]
+    features = model.recogniser._backbone(torch.stack([scene.image for scene in scenes]))
+    targets = torch.from_numpy(np.array([scene.targets for scene in scenes]))
+    torch.manual_seed(0)
+    learner = Learner(network.detector.train(), make_config({}).recognition)
+    for batch in random.integers(len(scenes), size=(400, 4)):
+        learner.update(sum(network.detector.losses(features[batch], targets[batch]).values()))
+    return replace(model, recogniser=replace(model.recogniser, network=network))
+
+
 def test_each_object_is_found_and_saved_on_request(trainer, data, tmp_path):
-    model, photo, boxes = trainer.model("shape"), Image.new("RGB", (420, 240), "white"), []
+    (model := with_trained_detector(trainer.model("shape"), data)).save(tmp_path / "model")
+    photo, boxes = Image.new("RGB", (420, 240), "white"), []
     for shape_id, (left, top, side) in zip(
         data.shape_ids("train"), [(200, 20, 200), (20, 60, 140)], strict=False
     ):
@@ -147,7 +171,7 @@ def test_each_object_is_found_and_saved_on_request(trainer, data, tmp_path):
     found = model.find_objects(photo)
     assert len(found) == 2 and all(max(iou(box, one) for one in found) > 0.5 for box in boxes)
     photo.save(tmp_path / "two.png")
-    words = ("reconstruct", "two.png", "--all", "--format=npz", "--model", trainer.model_folder)
+    words = ("reconstruct", "two.png", "--all", "--format=npz", "--model=model")
     assert shapehd_cli(*words, cwd=tmp_path).stdout.split() == ["two-1.npz", "two-2.npz"]
     assert "--all needs" in shapehd_cli(*words, "--box=1,1,9,9", cwd=tmp_path, status=1).stderr
 
