@@ -76,7 +76,7 @@ def evaluate(
     pix3d: Annotated[Path | None, Field(description="Test on Pix3D, from this folder.")] = None,
     pascal3d: Annotated[Path | None, Field(description="Test on PASCAL 3D+ likewise.")] = None,
     categories: Annotated[Sequence[str], Field(description="Test on these alone.")] = (),
-    register: Annotated[
+    to_registry: Annotated[
         bool | None, Field(description="By default, only the newest model is, when scored alone.")
     ] = None,
     pairs: Annotated[Path | None, Field(description="Test on the pairs in this CSV file.")] = None,
@@ -87,7 +87,7 @@ def evaluate(
     """Score a model beside its baselines, write its report, and register it."""
     space = Workspace(workspace)
     resolved = resolved or resolve_parameters(space, ["evaluate", "device"], settings, defaults)
-    if register := not (model or against) if register is None else register:
+    if to_registry := not (model or against) if to_registry is None else to_registry:
         check_artifact_store(space)
     sources = {MODEL: model, **named(against, taken=[MODEL, REFINED, *BASELINES])}
     roots = {"pix3d": pix3d, "pascal3d": pascal3d, "pairs": pairs} | (benchmarks or {})
@@ -115,7 +115,7 @@ def evaluate(
         rows = [{name: row[name] for name in columns} for row in results.summary]
         artifacts.summary("Scores", rows)
         evaluation = Evaluation(results.summary, report, compared.titles[MODEL], compared.notes)
-        if not register:
+        if not to_registry:
             return evaluation
 
         run.deliver()

@@ -274,7 +274,7 @@ class ShapeConfig(ViewsConfig):
     balance: float = Field(default=0, ge=0, le=1)
     """0 is the paper's loss, which bulky shapes dominate. Ours: toward 1, thin ones count too."""
     soft_iou: NonNegativeFloat = 0
-    """Ours: the weight of a soft IoU loss beside the cross-entropy. It keeps thin parts whole."""
+    """Ours: the weight of a soft IoU loss beside the cross-entropy."""
     loss: ImportPath | None = _left_out_if_empty()
     """Your own voxel loss, in place of binary cross-entropy. Fine-tuning follows `shape.loss`."""
 

@@ -113,7 +113,7 @@ def evaluate(arguments: Namespace) -> None:
         "models",
         model=arguments.model,
         against=arguments.against,
-        register=arguments.register or None,
+        to_registry=arguments.register or None,
         refine=arguments.refine,
         resolved=resolved_settings(arguments, ["evaluate", "device"]),
         benchmarks=benchmark_paths(arguments),

@@ -10,6 +10,7 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 from jaxtyping import Bool, Float, Int, UInt8
+from scipy import ndimage
 
 from shapehd.config import RenderConfig
 from shapehd.geometry.cameras import IMAGE_SIZE
@@ -21,7 +22,6 @@ from shapehd.render.rooms.scene import Rooms, RoomSurface
 from shapehd.render.rooms.staging import Layer, Stage
 from shapehd.render.tracing import split_by_view
 from shapehd.render.wavefront import Sampler, path_count, path_sampler, trace_path
-from shapehd.voxelize.surface import bounds
 
 _WINDOW = 7
 """The filter is about this many probes wide."""
@@ -55,7 +55,7 @@ def _strides(stage: Stage, covered: Bool[np.ndarray, "h w"]) -> UInt8[np.ndarray
     strides = np.zeros(covered.shape, np.uint8)
     if stage.solids:
         margins = np.random.default_rng([stage.spec.seed, 1]).integers(*_MARGINS, (2, 2))
-        spans = zip(bounds(covered), margins, strict=True)
+        spans = zip(ndimage.find_objects(covered.astype(np.uint8))[0], margins, strict=True)
         strides[:] = 4
         strides[tuple(slice(max(span.start - a, 0), span.stop + b) for span, (a, b) in spans)] = 2
     strides[covered] = 1

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shapehd import ShapeHDError
-from shapehd.config import PRESETS, make_config
+from shapehd.config import make_config
 from shapehd.geometry.cameras import (
     FOCAL_PX,
     FOV,
@@ -56,11 +56,16 @@ def test_the_distance_follows_the_lens_within_the_range_of_16_bit_depth():
     assert Camera(0, 0, fov=FOV_LIMITS[0]).distance + 0.5 < 65535 / 10_000
 
 
-@pytest.mark.parametrize("preset", PRESETS)
-def test_every_preset_has_the_papers_cameras_and_leaves_them_out_of_its_recipe(preset):
+@pytest.mark.parametrize("preset", ["paper", "demo"])
+def test_the_papers_cameras_are_left_out_of_the_recipe(preset):
     render = make_config({"preset": preset}).render
     assert (render.elevation, render.fov, render.roll) == ((-90, 90), (FOV, FOV), (0, 0))
     assert render.model_dump().keys().isdisjoint({"elevation", "fov", "roll"})
+
+
+def test_an_elevation_that_is_asked_for_holds_for_every_view():
+    assert make_config({"preset": "cpu"}).render.sphere_share > 0
+    assert make_config({"preset": "cpu", "render": {"elevation": 30}}).render.sphere_share == 0
 
 
 @pytest.mark.parametrize(

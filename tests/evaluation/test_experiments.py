@@ -230,7 +230,7 @@ def test_one_file_adds_a_benchmark_and_its_option(data, tmp_path, monkeypatch, c
     (tmp_path / "cubes.py").write_text(ONE_FILE)
     monkeypatch.setattr(benchmarks, "__path__", [*benchmarks.__path__, str(tmp_path)])
     monkeypatch.syspath_prepend(tmp_path)
-    assert set(photo_benchmarks()) == {"cubes", "pascal3d", "pix3d"}
+    assert set(photo_benchmarks()) == {"cubes", "pairs", "pascal3d", "pix3d"}
     with pytest.raises(SystemExit):
         main(["evaluate", "--help"])
     assert "Test on 100% cubes." in capsys.readouterr().out

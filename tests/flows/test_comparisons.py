@@ -49,7 +49,7 @@ def test_another_workspaces_model_is_not_tested_on_its_own_training_shapes(
         }
         assert found.notes[0].startswith("1 of the 2 test shapes are left out")
         assert found.version is None and versions.versions(client) == before
-        assert evaluate(space, model=str(own), register=True).version == "1"
+        assert evaluate(space, model=str(own), to_registry=True).version == "1"
         assert versions.versions(client) == before
 
     other, folder = shapehd.open_dataset(space), weights_folder(own)
