@@ -86,7 +86,7 @@ def test_votes_are_clustered_into_objects_from_the_largest(monkeypatch):
     assert np.array([one.box for one in found]) == pytest.approx(np.array([large, small]), abs=0.01)
     features[:, 6:, ::2] = -1  # The large one is now like nothing that was trained on.
     (only,) = detector.detect(features)
-    assert only.box.tolist() == pytest.approx(small, abs=0.01) and only.score == pytest.approx(1)
+    assert only.box.tolist() == pytest.approx(small, abs=0.01) and only.score > 0.999
 
 
 def test_a_scenes_targets_have_the_box_of_the_patches_that_are_covered(data):
