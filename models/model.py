@@ -25,6 +25,7 @@ from shapehd.models.inference.detection import (
     detect_by_features,
     detect_by_silhouette,
     find_by_silhouette,
+    fitted_box,
 )
 from shapehd.models.inference.inputs import (
     Box,
@@ -129,7 +130,11 @@ class Model:
         if _is_blank(rgb, None):
             return []
         if self.recogniser:
-            return [box for box, score in self.recogniser.find(rgb) if score >= self.min_confidence]
+            return [
+                fitted_box(self.recogniser, self._sketch_net, rgb, box, self.network.image_size)
+                for box, score in self.recogniser.find(rgb)
+                if score >= self.min_confidence
+            ]
         if self._sketch_net is None:
             raise ShapeHDError("this model is direct, and cannot find objects: give a box")
         boxes = find_by_silhouette(self._sketch_net, rgb, self.network.image_size, self.device)

@@ -46,10 +46,34 @@ def detect_by_features(
     size: int,
 ) -> Detection:
     """Sketch the object in `region`, or else the most prominent one."""
-    box, score = recogniser.find(rgb, most=1)[0] if region is None else (PixelBox.around(region), 1)
+    if region is None:
+        box, score = recogniser.find(rgb, most=1)[0]
+        box = fitted_box(recogniser, network, rgb, box, size)
+    else:
+        box, score = PixelBox.around(region), 1
     image, features = box.image(rgb, size).to(recogniser.device), recogniser.features(rgb, [box])
     sketch = network.sketch(image[None], features)[0] if network else None
     return Detection(image, sketch, score, features)
+
+
+def fitted_box(
+    recogniser: Recogniser, network: SketchNetwork | None, rgb: Picture, box: PixelBox, size: int
+) -> PixelBox:
+    """Fit a detector's box to the predicted silhouette, which is far finer than its patches."""
+    if network is None:
+        return box
+    wider = box.grown(0.04, *rgb.shape[:2])
+    image, features = (
+        wider.image(rgb, size).to(recogniser.device),
+        recogniser.features(rgb, [wider]),
+    )
+    mask = main_components(network.sketch(image[None], features)[0, 4], 0.6)
+    return _box_in_photo(mask, wider.square(), rgb) if mask.any() else box
+
+
+def _box_in_photo(mask: Bool[np.ndarray, "s s"], crop: Crop, rgb: Picture) -> PixelBox:
+    edges = np.array(PixelBox.around(mask)) * crop.side / len(mask) + [crop.left, crop.top] * 2
+    return PixelBox.clipped(edges, *rgb.shape[:2])
 
 
 def detect_by_silhouette(
@@ -91,12 +115,8 @@ def find_by_silhouette(
     """Return the boxes of the separate silhouettes in a whole photo, the largest first."""
     frame = Crop.whole(*rgb.shape[:2])
     silhouette = network.sketch(image_input(rgb, frame, size).to(device)[None])[0, 4]
-    corner, scale = np.array([frame.left, frame.top] * 2), frame.side / size
-    return [
-        PixelBox.clipped(corner + scale * np.array(PixelBox.around(mask)), *rgb.shape[:2])
-        for mask in silhouette_objects(silhouette, _THRESHOLD)
-        if mask.any()
-    ]
+    masks = silhouette_objects(silhouette, _THRESHOLD)
+    return [_box_in_photo(mask, frame, rgb) for mask in masks if mask.any()]
 
 
 def silhouette_objects(

@@ -38,6 +38,11 @@ class PixelBox(NamedTuple):
         right, bottom = np.clip(np.rint(edges[2:]), (left + 1, top + 1), (width, height)).tolist()
         return cls(left, top, int(right), int(bottom))
 
+    def grown(self, margin: float, height: int, width: int) -> Self:
+        """Add this fraction of the longer side all round, as far as the image goes."""
+        pixels = margin * max(self.right - self.left, self.bottom - self.top)
+        return self.clipped(np.add(self, pixels * np.array([-1, -1, 1, 1])), height, width)
+
     def square(self, margin: float = MARGIN) -> Crop:
         side = margin * max(self.right - self.left, self.bottom - self.top)
         return Crop.centred((self.left + self.right) / 2, (self.top + self.bottom) / 2, side)

@@ -49,9 +49,7 @@ class Recogniser:
         height, width = rgb.shape[:2]
         found: list[Found] = []
         for rough in self._detect(rgb, PixelBox(0, 0, width, height))[:most]:
-            edges = np.array(rough.box)
-            margin = _ZOOM_MARGIN * (edges[2:] - edges[:2]).max() * np.array([-1, -1, 1, 1])
-            closer = self._detect(rgb, PixelBox.clipped(edges + margin, height, width))
+            closer = self._detect(rgb, rough.box.grown(_ZOOM_MARGIN, height, width))
             best = max(closer, key=lambda candidate: _iou(candidate.box, rough.box))
             if all(_iou(best.box, other.box) < _DUPLICATE_IOU for other in found):
                 found.append(best)

@@ -35,10 +35,10 @@ _UNREAD: dict[StageName, set[str]] = {
 """The network settings that a stage is known not to read. Any other counts, a new one included."""
 
 FORMAT_1_CODE: dict[StageName, str] = {
-    "sketch": "eabd5044f1c94791",
-    "shape": "d722131beeaf01bf",
-    "prior": "3108141b220d87f2",
-    "finetune": "d414403205e7ccf7",
+    "sketch": "5694efec4eb23f32",
+    "shape": "3aea32edc843ffcc",
+    "prior": "c2052c3e08b29d0d",
+    "finetune": "536b5106c62df5a4",
 }
 """Digests of code that trains exactly as format 1's did, whose checkpoints therefore still serve.
 

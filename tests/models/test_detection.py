@@ -1,17 +1,20 @@
 """Finding the object, with a network whose answers are known: it sees whatever is dark."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 
 from shapehd.models.inference.detection import detect_by_silhouette as detect
-from shapehd.models.inference.detection import find_by_silhouette
+from shapehd.models.inference.detection import find_by_silhouette, fitted_box
+from shapehd.models.recognition.framing import PixelBox
 
 
 class SeesDarkness:
     calls = 0
 
-    def sketch(self, image):
+    def sketch(self, image, features=None):
         """Normals point right in the image's right half, and left in its left."""
         self.calls += len(image)
         silhouette = (1 - image.mean(dim=1, keepdim=True)) / 2
@@ -65,3 +68,9 @@ def test_of_two_objects_the_larger_is_taken_and_both_are_found():
     )
     sketch = detect(SeesDarkness(), rgb, None, 64, 0, "cpu").sketch
     assert sketch[4].mean().item() == pytest.approx(0.72 / 1.15**2, rel=0.2)
+
+
+def test_a_loose_box_is_fitted_to_the_silhouette():
+    recogniser = SimpleNamespace(device="cpu", features=lambda *_: None)
+    box = fitted_box(recogniser, SeesDarkness(), photo(0), PixelBox(110, 43, 240, 180), 128)
+    assert box == pytest.approx((150, 40, 200, 140), abs=2)
