@@ -187,6 +187,9 @@ def test_both_shapes_and_their_buttons_are_in_view_together(study, width):
 
 def test_a_study_records_the_shape_that_was_clicked_on_either_side(study, page, tmp_path):
     for number in range(1, 5):
+        # Chromium stores in the background, so a reload within milliseconds can outrun it.
+        page.get_by_text(f"{number} of 4").wait_for()
+        page.locator("#left:enabled").wait_for()
         page.reload()
         page.get_by_text(f"{number} of 4").wait_for()
         left, right = (canvas.evaluate(PAINTED) for canvas in page.locator("canvas").all())
