@@ -153,6 +153,8 @@ def test_a_schedule_builds_just_the_new_mesh_and_retrains_only_then(
         "--retrain",
         "--name",
         "nightly",
+        "--set=source.up=z",  # The copy is a new source, so the original's axes do not apply.
+        "--set=source.front=-y",
         *short,
     ]
     env = {name: value for name, value in servers.items() if name.startswith("PREFECT")}
