@@ -3,11 +3,14 @@
 import json
 import sys
 import tarfile
+import tomllib
 from pathlib import Path
 
 import numpy as np
 import pytest
 from helpers import config_of, shapehd_cli
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 import shapehd
 from shapehd.config import PAPER_STAGES, make_config
@@ -104,3 +107,11 @@ assert served.predict(served.input_example)["shape"][0].startswith(b"glTF")
     for imported_first in ("sys", "shapehd"):
         words = ["-c", script.format(imported_first)]
         shapehd_cli(*words, cwd=workspace.parent, program=sys.executable)
+
+
+def test_what_a_registered_version_requires_is_installed_with_this_release(workspace):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    declared = {canonicalize_name(Requirement(line).name) for line in project["dependencies"]}
+    listed = next(workspace.glob("mlartifacts/models/*/artifacts/requirements.txt")).read_text()
+    required = {canonicalize_name(Requirement(line).name) for line in listed.splitlines()}
+    assert "torch" in required and required <= declared
