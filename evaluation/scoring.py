@@ -13,7 +13,6 @@ from shapehd.errors import ShapeHDError
 from shapehd.evaluation.baselines import MEAN_SHAPE, ORACLE, RETRIEVAL, TRUTH, RetrievalIndex
 from shapehd.evaluation.benchmarks.benchmark import Benchmark
 from shapehd.evaluation.benchmarks.renders import rendered
-from shapehd.evaluation.metrics.connectivity import is_one_piece
 from shapehd.evaluation.metrics.protocol import IOU_SIZES, METRICS, PreparedGrid
 from shapehd.evaluation.sampling import spread
 from shapehd.evaluation.summary import (
@@ -29,6 +28,7 @@ from shapehd.models.model import Model
 from shapehd.models.shape import Shape
 from shapehd.progress import on_all_cores
 from shapehd.store.dataset import Dataset
+from shapehd.voxelize.components import is_one_piece
 
 MODEL = "shapehd"
 REFINED = "shapehd-refined"

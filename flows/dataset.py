@@ -181,7 +181,8 @@ def _find(tree: Tree, workspace: Workspace, config: Config, before: Dataset | No
     if not config.meshes:
         from shapehd.samples.meshes import write_samples  # Its trimesh is slow to import.
 
-        return Found(select(write_samples(tree.root, config.source.samples), config.source), {})
+        samples = write_samples(tree.root, config.source.samples, config.source.varied)
+        return Found(select(samples, config.source), {})
     if before:
         check_still_mounted(tree.root, before)
     return find_sources(tree, config.source, ignoring=workspace.samples)

@@ -40,7 +40,7 @@ from shapehd.models.inference.inputs import (
 from shapehd.models.networks.factory import make_shape_net, make_sketch_net
 from shapehd.models.networks.interfaces import ShapeContext, ShapeNetwork, SketchNetwork
 from shapehd.models.networks.layers import fused_for_inference
-from shapehd.models.output_frames import output_frame
+from shapehd.models.networks.output_frames import output_frame
 from shapehd.models.preprocess import Crop, DepthKind, depth_input, image_input
 from shapehd.models.recognition.dinov2 import Dinov2
 from shapehd.models.recognition.network import Recognition

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -28,9 +28,9 @@ from shapehd.geometry.frames import GRID_SIZE, Axis, check_axes, parse_axis
 from shapehd.settings.nested import Settings, flatten, merge
 
 Preset = Literal["demo", "cpu", "paper"]
-StageName = Literal["recognition", "sketch", "shape", "prior", "finetune"]
+StageName = Literal["recognition", "sketch", "shape", "prior", "finetune", "denoiser"]
 STAGES: tuple[StageName, ...] = get_args(StageName)
-PAPER_STAGES = STAGES[1:]
+PAPER_STAGES = STAGES[1:-1]
 MOST_VIEWS = 1000
 
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
@@ -102,6 +102,8 @@ class SourceConfig(Section):
     """`source` keeps the source's own split, and a CSV file such as ShapeNet's gives one."""
     samples: int = Field(default=1000, ge=1, le=100_000)
     """Built-in shapes to generate for each category, when no meshes are given."""
+    varied: bool = _left_out_if_empty(False)
+    """Generate the bundled model's seven categories instead. `samples` then counts the chairs."""
     seconds: float = Field(default=900, gt=0, le=1e6)
     """A shape that takes longer than this to read, render and voxelize is skipped."""
 
@@ -188,6 +190,10 @@ class NetworkConfig(Section):
     """Ours: scales the logits. A short run cannot reach confident logits without it."""
     critic_widths: Widths = (64, 64, 128, 256, 512)
     """Channels down to 4^3, as in the released code."""
+    denoiser_width: Annotated[int, Field(ge=0, le=512, multiple_of=8)] = _left_out_if_empty(0)
+    """Ours: the channels of the denoiser, a prior for lifted models. With 0 there is none."""
+    exemplars: Annotated[int, Field(ge=0, le=50_000)] = _left_out_if_empty(0)
+    """Ours: the most training shapes that a model with a denoiser keeps, to guide its shapes."""
     sketch_net: ImportPath | None = _left_out_if_empty()
     """A subclass of `SketchNetwork` to use in place of the built-in one."""
     shape_net: ImportPath | None = _left_out_if_empty()
@@ -231,6 +237,8 @@ class NetworkConfig(Section):
             raise ValueError(
                 "lift = true goes with none of direct = true, frame = viewer and shape_net"
             )
+        if self.denoiser_width and not self.lift:
+            raise ValueError("a denoiser needs lift = true")
         if self.direct and self.sketch_net:
             raise ValueError("a direct model has no sketch_net")
         if len(self.decoder_widths) != len(self.critic_widths):
@@ -293,6 +301,13 @@ class FinetuneConfig(ShapeConfig):
     """A fixed weight for the naturalness loss, in place of that measured one."""
 
 
+class DenoiserConfig(ViewsConfig):
+    """Half of each batch are photos, and half are depth maps."""
+
+    predicted_share: ClassVar = 0.5
+    normals: ClassVar = "depth"
+
+
 class EvaluateConfig(Section):
     views: PositiveInt = 20
     """The most views of each validation and test shape to score."""
@@ -337,6 +352,9 @@ class Config(Section):
     shape: ShapeConfig = ShapeConfig(steps=80 * 2500, learning_rate=0.1)
     prior: PriorConfig = PriorConfig(steps=80 * 2500, optimizer="adam")
     finetune: FinetuneConfig = FinetuneConfig(steps=80 * 1000)
+    denoiser: DenoiserConfig = DenoiserConfig(
+        steps=5000, optimizer="muon", learning_rate=3e-3, schedule="trapezoid"
+    )
     evaluate: EvaluateConfig = EvaluateConfig()
     warm_start: WarmStartConfig = WarmStartConfig()
 
@@ -354,12 +372,18 @@ class Config(Section):
         """The stages that this model needs, in order."""
         needed = {"recognition": self.network.uses_dinov2, "sketch": not self.network.direct}
         needed |= dict.fromkeys(["prior", "finetune"], self.finetune.steps > 0)
+        needed["denoiser"] = self.network.denoiser_width > 0
         return [name for name in STAGES if needed.get(name, True)]
 
     @property
     def photo_stages(self) -> list[StageName]:
         """The stages before `shape`, which a model needs in order to read photos."""
         return self.stages[: self.stages.index("shape")]
+
+    @property
+    def shape_stage(self) -> StageName:
+        """The last stage that trains the shape network."""
+        return "finetune" if "finetune" in self.stages else "shape"
 
     @property
     def plugins(self) -> list[str]:
@@ -419,11 +443,13 @@ PRESETS: Mapping[str, Sequence[Settings]] = {
                 "lift": True,
                 "decoder_widths": [96, 64, 32, 8],
                 "critic_widths": [8, 16, 32, 64],
+                "denoiser_width": 48,
+                "exemplars": 5000,
             },
             "sketch": {"steps": 5000},
             "shape": {"steps": 3400, "soft_iou": 0.1},
             "prior": {"steps": 400},
-            "finetune": {"steps": 200, "soft_iou": 0.1},
+            "finetune": {"steps": 0, "soft_iou": 0.1},
             "evaluate": {"views": 6},
         },
     ],
@@ -463,10 +489,14 @@ def make_config(settings: Settings) -> Config:
 
 def _checked(defaults: Settings, settings: Settings) -> Config:
     try:
-        # Lifting is the default only where it is possible. Asked for elsewhere, it is an error.
-        unlifted = Config.model_validate(merge(defaults, {"network": {"lift": False}}, settings))
-        can_lift = unlifted.network.can_lift
-        return Config.model_validate(merge(defaults, settings)) if can_lift else unlifted
+        # Lifting and the denoiser are defaults only where they are possible. Asked for elsewhere,
+        # they are errors.
+        def config(**network: Any) -> Config:
+            return Config.model_validate(merge(defaults, {"network": network}, settings))
+
+        if not (unlifted := config(lift=False, denoiser_width=0)).network.can_lift:
+            return unlifted
+        return config() if config(denoiser_width=0).network.lift else unlifted
     except ValidationError as error:
         fault = error.errors()[0]
         name = ".".join(map(str, fault["loc"]))

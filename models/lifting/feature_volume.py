@@ -25,8 +25,8 @@ def geometry_volume(
 ) -> Float[Tensor, "b channels side/2 side side"]:
     """Return a folded volume with eight channels for each cell, and eight for its mirror image.
 
-    They hold the density of visible points, their offset along the normal, and that normal; the
-    silhouette; and the projective signed distance to the surface, truncated at one cell and at six.
+    They hold the density of visible points, their offset along the normal, and that normal, and
+    then the cell's `visibility`.
     """
     count, size = len(sketch), sketch.shape[-1] // 2
     world = to_world(PointMap.from_sketch(sketch, 2))
@@ -44,7 +44,13 @@ def geometry_volume(
         count, side // 2, side, side, 2, 8, dtype=compute_dtype(sketch.device)
     )
     volume.view(-1, 8)[rows, :5] = means.to(volume)
-    volume[..., 5:] = _visibility(sketch, to_world, side).view(*volume.shape[:-1], 3)
+    across = centres(side, sketch)
+    half = torch.cartesian_prod(across[side // 2 :], across, across)
+    in_crop, z_offset = to_world.project(
+        torch.hstack([half, -half[:, :1], half[:, 1:]]).view(-1, 3)
+    )
+    maps = functional.avg_pool2d(sketch[:, ::4], 2)
+    volume[..., 5:] = visibility(maps, in_crop, z_offset, side).view(*volume.shape[:-1], 3)
     return volume.flatten(4).movedim(4, 1)
 
 
@@ -79,15 +85,17 @@ def free_space(sketch: Float[Tensor, "b 5 s s"], to_world: Similarity) -> Bool[T
     return (z_offset < nearest - _FREE_MARGIN).view(-1, *[_FREE_SIDE] * 3)
 
 
-def _visibility(
-    sketch: Float[Tensor, "b 5 s s"], to_world: Similarity, side: int
-) -> Float[Tensor, "b cells 3"]:
-    across = centres(side, sketch)
-    half = torch.cartesian_prod(across[side // 2 :], across, across)
-    in_crop, z_offset = to_world.project(
-        torch.hstack([half, -half[:, :1], half[:, 1:]]).view(-1, 3)
-    )
-    maps = functional.avg_pool2d(sketch[:, ::4], 2)
+def visibility(
+    maps: Float[Tensor, "b 2 s s"],
+    in_crop: Float[Tensor, "b 1 n 2"],
+    z_offset: Float[Tensor, "b n"],
+    side: int,
+) -> Float[Tensor, "b n 3"]:
+    """Return the silhouette and two projective signed distances, at projected points.
+
+    `maps` are a sketch's depth and silhouette. The distances are truncated at one cell and at six,
+    of a grid with `side` cells.
+    """
     samples = functional.grid_sample(maps, in_crop, align_corners=False)
     normalised_depth, silhouette = samples[:, :, 0].unbind(dim=1)
     cells = (silhouette * z_offset - normalised_depth / DEPTH_GAIN) * side

@@ -5,6 +5,7 @@ completes that with a 3D U-Net. The U-Net works on a folded volume: the half wit
 channels for each cell and for its mirror image.
 """
 
+from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
@@ -19,7 +20,7 @@ from shapehd.models.device import mixed_precision
 from shapehd.models.lifting import feature_volume
 from shapehd.models.lifting.manhattan import MANHATTAN_FEATURES
 from shapehd.models.lifting.pose_head import PIXEL_FEATURES, PoseEstimate, PoseHead
-from shapehd.models.lifting.similarity import PointMap, PoseTargets
+from shapehd.models.lifting.similarity import PointMap, Similarity
 from shapehd.models.networks.interfaces import Latent, ShapeContext, ShapeOutput
 from shapehd.models.networks.layers import ConvNorm, conv_to_grid
 from shapehd.models.networks.shape import ShapeEncoder, output_layer, upconvolutions
@@ -35,7 +36,6 @@ class Lifted(NamedTuple):
     """The U-Net's skip connections, from 4^3 up."""
     carving: Float[Tensor, "b n n n"]
     """Negative logits for the space that the camera sees through."""
-    pose: PoseEstimate
 
 
 class LiftedShapeNet(ShapeEncoder):
@@ -47,15 +47,25 @@ class LiftedShapeNet(ShapeEncoder):
         self.lifter = Lifter(self.encoder.widths, config)
 
     def forward(self, maps: Float[Tensor, "b 5 s s"], context: ShapeContext) -> ShapeOutput:
-        code, pyramid = self.code_and_pyramid(maps, context.features)
-        lifted = self.lifter(maps, pyramid, context.pose_targets)
+        code, lifted, pose = self.lift(maps, context)
         logits = self.decoder(code, lifted, context.subgrid)
-        return ShapeOutput(logits, _POSE_LOSS_WEIGHT * lifted.pose.loss, lifted.pose.metrics)
+        return ShapeOutput(logits, _POSE_LOSS_WEIGHT * pose.loss, pose.metrics)
 
     def encode(self, maps: Float[Tensor, "1 5 s s"], context: ShapeContext) -> Latent:
+        code, lifted, pose = self.lift(maps, context)
+        return Latent(code, partial(self.decoder, lifted=lifted), pose.to_world)
+
+    def lift(
+        self,
+        maps: Float[Tensor, "b 5 s s"],
+        context: ShapeContext,
+        correct_pose: Callable[[Similarity], Similarity] = lambda estimate: estimate,
+    ) -> tuple[Float[Tensor, "b code"], Lifted, PoseEstimate]:
+        """Return the decoder's two inputs, and the pose at which the sketch was unprojected."""
         code, pyramid = self.code_and_pyramid(maps, context.features)
-        lifted = self.lifter(maps, pyramid, None)
-        return Latent(code, partial(self.decoder, lifted=lifted), lifted.pose.to_world)
+        pose = self.lifter.pose_head(maps, pyramid, context.pose_targets)
+        pose = pose._replace(to_world=correct_pose(pose.to_world))
+        return code, self.lifter(maps, pyramid, pose), pose
 
 
 class Lifter(nn.Module):
@@ -80,9 +90,8 @@ class Lifter(nn.Module):
         self.carving = nn.Parameter(torch.zeros(MANHATTAN_FEATURES + 1))
 
     def forward(
-        self, sketch: Float[Tensor, "b 5 s s"], pyramid: list[Tensor], targets: PoseTargets | None
+        self, sketch: Float[Tensor, "b 5 s s"], pyramid: list[Tensor], pose: PoseEstimate
     ) -> Lifted:
-        pose = self.pose_head(sketch, pyramid, targets)
         geometry = feature_volume.geometry_volume(sketch, pose.to_world, self.side)
         points = pose.to_world(PointMap.from_sketch(sketch))
         with mixed_precision(sketch):
@@ -101,7 +110,7 @@ class Lifter(nn.Module):
         strength = 4 * functional.pad(pose.manhattan - 1, (0, 1), value=1) @ self.carving
         free = feature_volume.free_space(sketch, pose.to_world)
         carved = strength.sigmoid().view(-1, 1, 1, 1) * free
-        return Lifted(skips[::-1], -_MAX_CARVING * carved, pose)
+        return Lifted(skips[::-1], -_MAX_CARVING * carved)
 
 
 class FoldedDecoder(nn.Module):

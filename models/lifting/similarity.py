@@ -8,15 +8,36 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.nn import functional
 
-from shapehd.geometry.cameras import pixel_directions, world_points
+from shapehd.geometry.cameras import pixel_directions, ray_length, world_points
 from shapehd.models.preprocess import DEPTH_GAIN, Crop
 from shapehd.store.view import View
 
 STRIDE = 4
 """A point map has one point for every so many pixels of its sketch, each way."""
 
-_CROP_WIDTH = 0.42
-"""The crop's width over its distance. A sketch does not say, so a typical render's is assumed."""
+
+class CropIntrinsics(NamedTuple):
+    """Where a crop lies on the plane z = 1. A photo does not say, and gets these defaults."""
+
+    width: float = 0.42
+    right: float = 0
+    down: float = 0
+
+    @classmethod
+    def of(cls, crop: Crop, height: int, width: int, focal_px: float) -> Self:
+        x, y = crop.left + (crop.side - width) / 2, crop.top + (crop.side - height) / 2
+        return cls(crop.side / focal_px, x / focal_px, y / focal_px)
+
+    def project(self, points: Float[Tensor, "b 3 n"]) -> Float[Tensor, "b 1 n 2"]:
+        """Return where the points of a `PointMap` lie in the crop, from -1 to 1."""
+        across, z_offset = points[:, :2], points[:, 2:]
+        across = across - z_offset * points.new_tensor([[self.right], [self.down]])
+        # At a small scale, a corner of the grid may reach the camera.
+        distance = (1 + self.width * z_offset).clamp_(min=0.2)
+        return (2 * across / distance).mT[:, None]
+
+
+UNKNOWN_INTRINSICS = CropIntrinsics()
 
 
 def centres(count: int, like: Tensor) -> Float[Tensor, "count"]:
@@ -33,7 +54,12 @@ class PointMap(NamedTuple):
     """They are 0 off the object."""
 
     @classmethod
-    def from_sketch(cls, sketch: Float[Tensor, "b 5 s s"], stride: int = STRIDE) -> Self:
+    def from_sketch(
+        cls,
+        sketch: Float[Tensor, "b 5 s s"],
+        stride: int = STRIDE,
+        intrinsics: CropIntrinsics = UNKNOWN_INTRINSICS,
+    ) -> Self:
         """Unproject a sketch. Points have the camera's axes, and the crop's centre and width."""
         side = sketch.shape[-1] // stride
         maps = functional.interpolate(sketch, side, mode="nearest-exact").flatten(2).mT
@@ -41,7 +67,9 @@ class PointMap(NamedTuple):
         across = centres(side, maps)
         plane = torch.cartesian_prod(across, across).flip(1)
         z_offset = surface[..., :1] / DEPTH_GAIN
-        points = torch.cat([plane * (1 + _CROP_WIDTH * z_offset), z_offset], dim=2)
+        width, *centre = intrinsics
+        plane = plane * (1 + width * z_offset) + z_offset * maps.new_tensor(centre)
+        points = torch.cat([plane, z_offset], dim=2)
         return cls(points, surface[..., 1:], (2 * silhouette - 0.6).clamp(0, 1))
 
     def mean(self, values: Float[Tensor, "b n c"]) -> Float[Tensor, "b 1 c"]:
@@ -69,15 +97,17 @@ class Similarity(NamedTuple):
         return PointMap(points, seen.normals @ self.rotation.mT, seen.weights)
 
     def project(
-        self, world: Float[Tensor, "n 3"]
+        self, world: Float[Tensor, "n 3"], intrinsics: CropIntrinsics = UNKNOWN_INTRINSICS
     ) -> tuple[Float[Tensor, "b 1 n 2"], Float[Tensor, "b n"]]:
         """Return where world points lie in the crop, from -1 to 1, and their z in a `PointMap`."""
         inverse = (self.rotation / self.scale).mT
         columns = world.T.expand(len(inverse), 3, -1)
         points = torch.baddbmm(-inverse @ self.translation.mT, inverse, columns)
-        # At a small scale, a corner of the grid may reach the camera.
-        distance = (1 + _CROP_WIDTH * points[:, 2:]).clamp_(min=0.2)
-        return (2 * points[:, :2] / distance).mT[:, None], points[:, 2]
+        return intrinsics.project(points), points[:, 2]
+
+    def split(self) -> list["Similarity"]:
+        """Return each example's own, as a batch of one."""
+        return [Similarity(*parts) for parts in zip(*(part.split(1) for part in self), strict=True)]
 
 
 class PoseTargets(NamedTuple):
@@ -87,6 +117,28 @@ class PoseTargets(NamedTuple):
     """The fields of a `PointMap`, in the world frame."""
     rotation: Float[Tensor, "b 3 3"]
     """From the camera's frame to the world's."""
+
+
+MIRROR_CAMERA = np.float32([1, -1, 1, 1, -1, -1, -1, 1, 1, -1, 1, 1, 1, -1, 1, 1])
+"""Multiplies a `true_camera` into that of the mirrored view."""
+
+
+def true_camera(
+    view: View, ray_depth: Float[np.ndarray, "h w"], crop: Crop
+) -> Float[np.ndarray, "16"]:
+    """Return the `CropIntrinsics` and then the `Similarity` of the sketch of a view's depth."""
+    rows, columns = ray_depth.nonzero()
+    inside = (np.minimum(rows - crop.top, columns - crop.left) >= 0) & (
+        np.maximum(rows - crop.top, columns - crop.left) < crop.side
+    )
+    rays = pixel_directions(rows[inside], columns[inside], view.intrinsics)
+    z_depth = ray_depth[rows[inside], columns[inside]] / ray_length(rays)
+    mean = z_depth.mean() if len(z_depth) else view.world_to_camera[2, 3]
+    intrinsics = CropIntrinsics.of(crop, *ray_depth.shape, view.intrinsics[0, 0])
+    centre = mean * np.array([intrinsics.right, intrinsics.down, 1])
+    rotation = view.world_to_camera[:3, :3].T
+    translation = rotation @ (centre - view.world_to_camera[:3, 3])
+    return np.r_[intrinsics, rotation.ravel(), intrinsics.width * mean, translation].astype("f4")
 
 
 def true_nocs(view: View, crop: Crop, side: int) -> Float[np.ndarray, "side side 7"]:

@@ -15,6 +15,12 @@ from shapehd.models.recognition.dinov2 import CHANNELS, PATCHES, Features
 
 _WIDTH, _HEADS, _LAYERS = 128, 4, 2
 _DECODER_WIDTHS = (_WIDTH, 64, 24)
+_RECOGNITION_WEIGHT = 0.4
+
+
+def with_recognition(occupancy: Tensor, recognised_logits: Tensor) -> Tensor:
+    """Return a weighted mean of the shape network's occupancy and the query decoder's."""
+    return occupancy.lerp(recognised_logits.sigmoid(), _RECOGNITION_WEIGHT)
 
 
 class Recognition(nn.Module):

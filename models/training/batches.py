@@ -12,9 +12,15 @@ from torch import Tensor
 from shapehd.config import Config, StageName
 from shapehd.errors import ShapeHDError
 from shapehd.geometry.cameras import world_to_camera
-from shapehd.models.lifting.similarity import STRIDE, PoseTargets, true_nocs
+from shapehd.models.lifting.similarity import (
+    MIRROR_CAMERA,
+    STRIDE,
+    PoseTargets,
+    true_camera,
+    true_nocs,
+)
+from shapehd.models.networks.output_frames import output_frame
 from shapehd.models.networks.subgrid import Subgrid
-from shapehd.models.output_frames import output_frame
 from shapehd.models.preprocess import depth_input, image_input, mirrored
 from shapehd.models.recognition.examples import is_mirrored, training_box
 from shapehd.models.recognition.feature_cache import FeatureCache
@@ -25,7 +31,7 @@ from shapehd.store.dataset import Dataset
 
 _CACHE_BYTES = 1 << 30
 """Prepared examples are cached, since a small network trains faster than views are decoded."""
-_RECOGNITION_STRIDE = 4
+_STRIDES: dict[StageName, int] = {"recognition": 4, "denoiser": 1}
 """The query decoder is so small that a loss on more cells would take most of each step."""
 _FIXED_BOX = -1
 """In place of a crop's number: the one framing of a view whose features are cached."""
@@ -44,6 +50,8 @@ class Batch(NamedTuple):
     """With a DINOv2 backbone, the features of the images."""
     scenes: tuple[Tensor, ...] = ()
     """The features and the targets of some whole photos, for the detector."""
+    cameras: Float[Tensor, "j 16"] | None = None
+    """For the denoiser, each true sketch's `true_camera`."""
 
 
 class PackedBatch(NamedTuple):
@@ -56,6 +64,7 @@ class PackedBatch(NamedTuple):
     pose_targets: list[np.ndarray]
     features: np.ndarray
     scenes: list[np.ndarray]
+    cameras: np.ndarray
 
 
 class Batches(torch.utils.data.Dataset[PackedBatch]):
@@ -98,10 +107,10 @@ class Batches(torch.utils.data.Dataset[PackedBatch]):
         self._room = _CACHE_BYTES if self.config.steps * self.config.batch > self.distinct else 0
 
     def __getitem__(self, step: int) -> PackedBatch:
-        stride = _RECOGNITION_STRIDE if self.stage == "recognition" else self.network.stride
+        stride = _STRIDES.get(self.stage, self.network.stride)
         x, y, z = random_for(self.seed, step).integers(stride, size=3).tolist()
         subgrid = Subgrid((x, y, z), stride)
-        images, sketches, grids, poses, features, scenes = [], [], [], [], [], []
+        images, sketches, grids, poses, features, scenes, cameras = ([] for _ in range(7))
         for slot in range(self.size):
             index = step * self.config.batch + self.first + slot
             epoch, position = divmod(index, len(self.views))
@@ -123,6 +132,9 @@ class Batches(torch.utils.data.Dataset[PackedBatch]):
             if slot >= self.size - self.sketches:
                 sketch = self._cached_input("sketch", example, crop)
                 sketches.append(mirrored(sketch) if mirror else sketch)
+                if self.stage == "denoiser":
+                    camera = self._cached_input("camera", example, crop)
+                    cameras.append(camera * MIRROR_CAMERA if mirror else camera)
             if self.with_poses:
                 poses.append(self._pose_target(example, crop, mirror))
             if self.stage != "sketch":
@@ -135,6 +147,7 @@ class Batches(torch.utils.data.Dataset[PackedBatch]):
             [np.array(part) for part in zip(*poses, strict=True)],
             np.array(features),
             [np.array(part) for part in zip(*scenes, strict=True)],
+            np.array(cameras),
         )
 
     def unpack(self, packed: PackedBatch) -> Batch:
@@ -148,11 +161,15 @@ class Batches(torch.utils.data.Dataset[PackedBatch]):
         if self.stage == "sketch":
             image = add_clutter(image, sketch, self.config.clutter)
         else:
-            bits = torch.nn.functional.embedding(bits.int(), _bits_of_bytes(self.device)).flatten(3)
+            cells = _bits_of_bytes(self.device).index_select(0, bits.flatten().int())
+            bits = cells.view(torch.uint8).view(*bits.shape[:3], -1)
+            if self.stage != "denoiser":  # That one converts only the cells that it decides.
+                bits = bits.float()
         poses = PoseTargets(*map(floats, packed.pose_targets)) if packed.pose_targets else None
         features = floats(packed.features) if len(packed.features) else None
         scenes = tuple(map(floats, packed.scenes))
-        return Batch(image, sketch, bits, packed.subgrid, poses, features, scenes)
+        cameras = floats(packed.cameras) if len(packed.cameras) else None
+        return Batch(image, sketch, bits, packed.subgrid, poses, features, scenes, cameras)
 
     def _pose_target(self, example: int, crop: int, mirror: bool) -> tuple[np.ndarray, np.ndarray]:
         nocs, angles = self._cached_input("nocs", example, crop), self.angles[example]
@@ -171,7 +188,7 @@ class Batches(torch.utils.data.Dataset[PackedBatch]):
         return output_frame(self.network).target(bits, world_to_camera(*angles), mirror, subgrid)
 
     def _input(
-        self, kind: Literal["image", "sketch", "nocs"], example: int, crop_number: int
+        self, kind: Literal["image", "sketch", "nocs", "camera"], example: int, crop_number: int
     ) -> np.ndarray:
         view = _view(self.data, self.shape_ids[example], self.views[example])
         random, size = random_for(self.seed, "crop", example, crop_number), self.network.image_size
@@ -189,6 +206,8 @@ class Batches(torch.utils.data.Dataset[PackedBatch]):
         ray_depth, is_target = view.ray_depth, self.stage == "sketch"
         if not is_target:
             ray_depth = scanner_noise(ray_depth, view.normal, self.config.augment, random)
+        if kind == "camera":
+            return true_camera(view, ray_depth, crop)
         normal = view.normal if is_target or self.config.normals == "true" else None
         sketch = depth_input(ray_depth, "ray", view.intrinsics[0, 0], crop, size, normal)
         return sketch.half().numpy()
@@ -215,6 +234,7 @@ def _shuffle(seed: object, epoch: int, count: int) -> tuple[Int[np.ndarray, "cou
 
 
 @lru_cache
-def _bits_of_bytes(device: torch.device) -> Float[Tensor, "256 8"]:
+def _bits_of_bytes(device: torch.device) -> Int[Tensor, "256"]:
+    """Return each byte's eight bits as eight bytes, which are gathered as one integer."""
     bits = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1)
-    return torch.from_numpy(bits).to(device, torch.float32)
+    return torch.from_numpy(bits).view(torch.int64)[:, 0].to(device)

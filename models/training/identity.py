@@ -7,6 +7,8 @@ from shapehd.config import Config, StageName, make_config
 from shapehd.models.networks.backbones import load_imagenet
 from shapehd.models.networks.factory import make_prior, make_shape_net, make_sketch_net
 from shapehd.models.networks.plugins import plugin
+from shapehd.models.prior.denoiser import Denoiser
+from shapehd.models.prior.training import DenoiserStage
 from shapehd.models.recognition.feature_cache import FeatureCache
 from shapehd.models.recognition.network import Recognition
 from shapehd.models.training import stages
@@ -22,6 +24,7 @@ _DECODER = {"code_size", "decoder_widths", "logit_gain", "frame"}
 _SKETCH_ONLY = {"sketch_decoder", "sketch_net"}
 _SHAPE_ONLY = {"direct", "lift", "shape_net"}
 _PRIOR_ONLY = {"critic_widths", "prior"}
+_DENOISER_ONLY = {"denoiser_width", "exemplars"}
 _UNREAD: dict[StageName, set[str]] = {
     "recognition": _SKETCH_ONLY
     | _SHAPE_ONLY
@@ -53,6 +56,7 @@ def code_digest(stage: StageName, config: Config) -> str:
         "shape": [stages.ShapeStage, make_shape_net, load_imagenet],
         "prior": [stages.PriorStage, make_prior],
         "finetune": [stages.FinetuneStage, mean_chamfer],
+        "denoiser": [DenoiserStage, Denoiser],
     }
     if config.network.uses_dinov2 and stage != "prior":
         own[stage].append(FeatureCache)
@@ -77,11 +81,13 @@ def stage_id(
 def _network_settings(stage: StageName, config: Config) -> dict[str, Any]:
     if stage == "finetune":  # The stages that it builds on have them all.
         return {}
+    if stage == "denoiser":  # Likewise, but for this one.
+        return {"denoiser_width": config.network.denoiser_width}
     if _plugins(stage, config):  # The user's code may read any of them.
         return config.network.model_dump(
-            exclude=_UNREAD[stage] & {"sketch_net", "shape_net", "prior"}
+            exclude=_UNREAD[stage] & {"sketch_net", "shape_net", "prior"} | _DENOISER_ONLY
         )
-    settings = config.network.model_dump(exclude=_UNREAD[stage])
+    settings = config.network.model_dump(exclude=_UNREAD[stage] | _DENOISER_ONLY)
     if "lift" in settings and not config.network.can_lift:  # Format 1 left the preset's value.
         settings["lift"] = make_config({"preset": config.preset}).network.lift
     return settings

@@ -18,6 +18,10 @@ from shapehd.models.networks.backbones import ResNet, load_imagenet, resnet18s
 from shapehd.models.networks.factory import make_prior, make_shape_net, make_sketch_net
 from shapehd.models.networks.interfaces import ShapeContext
 from shapehd.models.networks.plugins import import_named
+from shapehd.models.prior.denoiser import Denoiser
+from shapehd.models.prior.exemplars import Exemplars
+from shapehd.models.prior.guidance import ShapePrior
+from shapehd.models.prior.training import DenoiserStage
 from shapehd.models.recognition.dinov2 import Dinov2, load_dinov2
 from shapehd.models.recognition.feature_cache import FeatureCache
 from shapehd.models.recognition.network import Recognition
@@ -48,6 +52,7 @@ _FACTORIES: dict[StageName, Callable[[NetworkConfig], nn.Module]] = {
     "shape": make_shape_net,
     "prior": make_prior,
     "finetune": make_shape_net,
+    "denoiser": Denoiser,
 }
 
 
@@ -61,6 +66,10 @@ def make_stage(
         return stages.SketchStage(network("sketch"), config)
     if name == "prior":
         return stages.PriorStage(network("prior"), config)
+    if name == "denoiser":
+        recognition = network("recognition") if "recognition" in config.stages else None
+        earlier = network(config.shape_stage), network("sketch"), recognition
+        return DenoiserStage(network(name), *earlier, config)
     settings = getattr(config, name)
     uses_sketch_net = settings.predicted_share and "sketch" in config.stages
     sketch_net = network("sketch") if uses_sketch_net else None
@@ -116,8 +125,8 @@ class Trainer:
             self.data = self.data.without(seen.intersection(self.data.shape_ids("val")))
 
     def builds_on(self, name: StageName) -> list[StageName]:
-        if name == "finetune":
-            return [stage for stage in self.config.stages if stage != name]
+        if name in ("finetune", "denoiser"):
+            return self.config.stages[: self.config.stages.index(name)]
         predicts = name == "shape" and self.config.shape.predicted_share
         return ["sketch"] if predicts and "sketch" in self.config.stages else []
 
@@ -180,10 +189,14 @@ class Trainer:
         return self._loaded(stage, self.folder(stage) / WEIGHTS)
 
     def model(self, name: StageName) -> Model:
-        """Return the model as it stands after the `shape` or the `finetune` stage."""
+        """Return the model as it stands after the `shape` stage, or after a later one."""
         if Model.is_saved(exported := self.workspace.weights / self._model_id(name)):
             return Model.load(exported, self.device)
-        model = self._uncalibrated(self._sketch_net(), self.network(name))
+        if name == "denoiser":
+            shape_net, prior = self.network(self.config.shape_stage), self._shape_prior()
+        else:
+            shape_net, prior = self.network(name), None
+        model = self._uncalibrated(self._sketch_net(), shape_net, prior)
         validation.calibrate(model, self.data)
         model.origin = {
             "id": self._model_id(name),
@@ -209,7 +222,7 @@ class Trainer:
 
     def _batches(self, name: StageName, stage: stages.Stage) -> Batches:
         learner = stage.learners.get("shape_net")
-        poses = bool(learner and learner.network.needs_pose_targets)
+        poses = name == "denoiser" or bool(learner and learner.network.needs_pose_targets)
         return Batches(self.data, self.config, name, self.device, poses, self.features)
 
     def _initial(self, stage: StageName) -> Any:
@@ -226,7 +239,9 @@ class Trainer:
 
     def _loaded(self, stage: StageName, path: Path) -> Any:
         network = untrained(self.config, stage)
-        name = {"recognition": "recognition", "sketch": "sketch_net"}.get(stage, "shape_net")
+        name = {"sketch": "sketch_net", "shape": "shape_net", "finetune": "shape_net"}.get(
+            stage, stage
+        )
         load_networks(path, dict(network.named_children()) if stage == "prior" else {name: network})
         return network
 
@@ -245,8 +260,20 @@ class Trainer:
 
         return validate
 
-    def _uncalibrated(self, sketch_net: Any, shape_net: Any) -> Model:
-        return Model(sketch_net, shape_net, self.config.network, self.device, self._recogniser)
+    def _uncalibrated(
+        self, sketch_net: Any, shape_net: Any, prior: ShapePrior | None = None
+    ) -> Model:
+        network = self.config.network
+        if prior is None:
+            network = network.model_copy(update={"denoiser_width": 0, "exemplars": 0})
+        return Model(sketch_net, shape_net, network, self.device, self._recogniser, prior)
+
+    def _shape_prior(self) -> ShapePrior:
+        kept = sorted(self.data.shape_ids("train"), key=fingerprint)[
+            : self.config.network.exemplars
+        ]
+        exemplars = Exemplars(map(self.data.occupancy, kept))
+        return ShapePrior(self.network("denoiser"), exemplars, self.device)
 
     @cached_property
     def _recogniser(self) -> Recogniser | None:
@@ -266,7 +293,8 @@ class Trainer:
 
     def _model_id(self, name: StageName) -> str:
         earlier = self.config.photo_stages or self.config.stages[:1]
-        return fingerprint(self.data.id, *map(self.stage_id, earlier), self.stage_id(name))
+        exemplars = [self.config.network.exemplars] * (name == "denoiser")
+        return fingerprint(self.data.id, *map(self.stage_id, [*earlier, name]), *exemplars)
 
     def _export(self) -> None:
         if not Model.is_saved(folder := self.model_folder):

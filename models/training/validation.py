@@ -10,8 +10,8 @@ from scipy import ndimage
 
 from shapehd.models.model import Model
 from shapehd.models.networks.interfaces import Prior
+from shapehd.models.networks.output_frames import output_frame
 from shapehd.models.networks.subgrid import WHOLE_GRID
-from shapehd.models.output_frames import output_frame
 from shapehd.models.storage.history import record_shape
 from shapehd.seeds import random_for
 from shapehd.store.dataset import Dataset

@@ -6,7 +6,7 @@ from shapehd.samples.parts import DARK, GLASS, Parts, box, extrude, mirrored, ra
 
 # Length, width, wheel radius, clearance, waist and roof heights in metres; then, as fractions of
 # the length, where the windscreen starts and ends and where the rear window starts and ends.
-_SIZES = {
+SIZES = {
     "saloon": (4.7, 1.8, 0.33, 0.22, 0.9, 1.45, 0.27, 0.42, 0.68, 0.82),
     "sports": (4.5, 2.0, 0.33, 0.12, 0.68, 1.05, 0.33, 0.48, 0.62, 0.88),
     "city": (2.8, 1.6, 0.3, 0.2, 0.95, 1.6, 0.15, 0.38, 0.9, 0.99),
@@ -18,10 +18,10 @@ _SIZES = {
 
 
 def car(random: np.random.Generator) -> Parts:
-    kind = random.choice(list(_SIZES))
-    length, width, wheel, floor = np.array(_SIZES[kind][:4]) * random.uniform(0.88, 1.12, 4)
-    waist, roof = np.array(_SIZES[kind][4:6]) * random.uniform(0.9, 1.1)
-    screen, roof_front, roof_back, window = np.array(_SIZES[kind][6:]) * length
+    kind = random.choice(list(SIZES))
+    length, width, wheel, floor = np.array(SIZES[kind][:4]) * random.uniform(0.88, 1.12, 4)
+    waist, roof = np.array(SIZES[kind][4:6]) * random.uniform(0.9, 1.1)
+    screen, roof_front, roof_back, window = np.array(SIZES[kind][6:]) * length
     side, color = width / 2, random_color(random)
 
     nose = waist - random.uniform(0.1, 0.4) * (waist - floor)

@@ -1,5 +1,6 @@
 """The sample shapes as ordinary mesh files."""
 
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -12,18 +13,40 @@ from shapehd.samples.cars import car
 from shapehd.samples.chairs import chair
 from shapehd.samples.parts import Parts
 from shapehd.samples.planes import plane
+from shapehd.samples.varied import casegoods, chairs, sofas, vehicles
+from shapehd.samples.varied.draw import Draw
 from shapehd.seeds import random_for
 
 GENERATORS = {"car": car, "chair": chair, "plane": plane}
+VARIED: dict[str, tuple[Callable[[Draw], Parts], float]] = {
+    "bed": (casegoods.bed, 0.3),
+    "bookcase": (casegoods.bookcase, 0.25),
+    "car": (vehicles.car, 0.15),
+    "chair": (chairs.chair, 1),
+    "plane": (vehicles.plane, 0.15),
+    "sofa": (sofas.sofa, 0.3),
+    "table": (casegoods.table, 0.4),
+}
+"""Each category's generator, and its number of shapes for each chair, by how much they vary."""
 
 
-def write_samples(folder: Path, count: int) -> list[Source]:
-    """Write `count` shapes of each category. Files that are already right are left untouched."""
-    contents = {
-        folder / category / f"{index:04}.ply": _ply(generate(random_for("sample", category, index)))
-        for category, generate in GENERATORS.items()
-        for index in range(count)
-    }
+def _simple(count: int) -> Iterator[tuple[str, Parts]]:
+    for category, generate in GENERATORS.items():
+        for index in range(count):
+            yield f"{category}/{index:04}.ply", generate(random_for("sample", category, index))
+
+
+def _varied(count: int) -> Iterator[tuple[str, Parts]]:
+    for category, (generate, share) in VARIED.items():
+        for index in range(max(round(share * count), 1)):
+            draw = Draw(random_for("varied", category, index))
+            yield f"{category}/varied-{index:04}.ply", generate(draw)
+
+
+def write_samples(folder: Path, count: int, varied: bool = False) -> list[Source]:
+    """Write `count` chairs, and the other categories. Files that are right are left untouched."""
+    shapes = _varied(count) if varied else _simple(count)
+    contents = {folder / name: _ply(parts) for name, parts in shapes}
     stale = [p for p, content in contents.items() if not p.is_file() or p.read_bytes() != content]
     outputs = OutputFolder(folder)
     outputs.check_replaceable(stale, "move it away, or name another workspace with -w")

@@ -11,8 +11,8 @@ from PIL import Image
 from shapehd.errors import ShapeHDError
 from shapehd.evaluation.benchmarks.pairs import pairs
 from shapehd.evaluation.metrics.bootstrap import estimate
-from shapehd.evaluation.metrics.connectivity import is_one_piece
 from shapehd.evaluation.metrics.protocol import PreparedGrid
+from shapehd.voxelize.components import is_one_piece
 
 TABLE = """image,depth,shape,category,kind,mask,box
 files/0.png,,files/jig.npz,jig,room,,"20,20,240,240"

@@ -1,0 +1,83 @@
+"""Exemplars: the training shapes, kept compressed so that the nearest can be retrieved."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+import zstandard
+from jaxtyping import Bool, Float, Int
+from torch import Tensor, nn
+from torch.nn import functional
+
+from shapehd.voxelize.surface import bounds
+
+_SIDE = 16
+_PROPORTION_WEIGHT = 0.15
+"""The penalty on squared differences of the boxes' log sizes, beside the cosine similarity."""
+
+
+class Exemplars(nn.Module):
+    """It has no parameters. It is a module so that it is saved with a model's weights."""
+
+    sizes: Int[Tensor, "n 3"]
+    ends: Int[Tensor, "n"]
+    grids: Tensor
+    """Each shape's box of cells, as bits and compressed by itself. `ends` says where each ends."""
+    thumbnails: Tensor
+    """All of their `_thumbnail`s, as bytes and compressed together."""
+
+    def __init__(self, shapes: Iterable[Bool[np.ndarray, "128 128 128"]] = ()) -> None:
+        super().__init__()
+        compress, sizes, grids, thumbnails = zstandard.ZstdCompressor(9).compress, [], [], []
+        for shape in shapes:
+            sizes.append((box := shape[bounds(shape)]).shape)
+            grids.append(compress(np.packbits(box, axis=2).tobytes()))
+            thumbnails.append((15 * _thumbnail(torch.from_numpy(box).float())).round().byte())
+        arrays: dict[str, Any] = {
+            "sizes": np.array(sizes, np.int64).reshape(-1, 3),
+            "ends": np.cumsum(list(map(len, grids)), dtype=np.int64),
+            "grids": np.frombuffer(b"".join(grids), np.uint8),
+            "thumbnails": np.frombuffer(compress(np.array(thumbnails).tobytes()), np.uint8),
+        }
+        for name, array in arrays.items():
+            self.register_buffer(name, torch.from_numpy(array.copy()))
+        self.register_load_state_dict_pre_hook(_take_saved_sizes)
+
+    def shape(self, index: int) -> Float[Tensor, "x y z"]:
+        """Return the cells of a shape's box."""
+        start, (x, y, z) = int(self.ends[index - 1]) if index else 0, self.sizes[index].tolist()
+        bits = _decompressed(self.grids[start : self.ends[index]]).reshape(x, y, -1)
+        return torch.from_numpy(np.unpackbits(bits, axis=2, count=z)).float()
+
+    def nearest(self, box: Float[Tensor, "x y z"], count: int) -> list[int]:
+        """Return the shapes most like an occupancy, when both are stretched to fill a cube."""
+        similarity = self._descriptors @ _descriptor(_thumbnail(box)[None])[0]
+        proportions = (self.sizes / torch.tensor(box.shape)).log().square().sum(dim=1)
+        scores = similarity - _PROPORTION_WEIGHT * proportions
+        return scores.topk(min(count, len(scores))).indices.tolist()
+
+    @cached_property
+    def _descriptors(self) -> Float[Tensor, "n cells"]:
+        thumbnails = torch.from_numpy(_decompressed(self.thumbnails).astype(np.float32))
+        return _descriptor(thumbnails.view(-1, _SIDE // 2, _SIDE, _SIDE))
+
+
+def _thumbnail(box: Float[Tensor, "x y z"]) -> Float[Tensor, "8 16 16"]:
+    """Return the symmetric part of a box at a low resolution. A root lets thin parts count."""
+    left, right = functional.adaptive_avg_pool3d(box[None], _SIDE)[0].chunk(2)
+    return ((left.flip(0) + right) / 2).sqrt()
+
+
+def _descriptor(thumbnails: Float[Tensor, "n 8 16 16"]) -> Float[Tensor, "n cells"]:
+    return functional.normalize(thumbnails.flatten(1), dim=1)
+
+
+def _decompressed(data: Tensor) -> np.ndarray:
+    return np.frombuffer(zstandard.decompress(data.numpy().tobytes()), np.uint8)
+
+
+def _take_saved_sizes(module: nn.Module, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    for name, _buffer in module.named_buffers():
+        setattr(module, name, torch.empty_like(state[prefix + name]))
