@@ -37,6 +37,8 @@ fi
 "$python" -m venv .venv
 echo "Installing the Python packages, which takes a few minutes" >&2
 .venv/bin/pip install --quiet --constraint constraints.txt --editable ".[${SHAPEHD_EXTRAS:-test}]"
+.venv/bin/pip install --quiet --constraint constraints.txt meshoptimizer \
+    || echo "Without a C++ compiler, glTF files with meshopt compression cannot be read" >&2
 
 if ! has_llvm; then
     echo "Installing LLVM, which Mitsuba's fast renderer needs" >&2

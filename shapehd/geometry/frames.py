@@ -72,5 +72,13 @@ def world_rotation(up: Axis, front: Axis) -> Float[np.ndarray, "3 3"]:
     return np.array([np.cross(y, z), y, z])
 
 
+def axes_of(rotation: Float[np.ndarray, "3 3"]) -> tuple[Axis, Axis]:
+    """Return the `up` and `front` that `world_rotation` makes an axis-aligned rotation of."""
+    up, front = (
+        max(get_args(Axis), key=lambda a: _unit(a) @ v) for v in (rotation[1], -rotation[2])
+    )
+    return up, front
+
+
 def _unit(axis: Axis) -> Float[np.ndarray, "3"]:
     return np.eye(3)["xyz".index(axis[-1])] * (-1 if axis.startswith("-") else 1)

@@ -1,19 +1,26 @@
 """Loading a mesh into the world frame, with a material for each side of each face."""
 
 import itertools
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from shapehd.geometry.frames import GRID_SIZE, Axis, to_world
+from shapehd.geometry.frames import GRID_SIZE, Axis, axes_of, to_world, world_rotation
 from shapehd.meshes.duplicate_faces import merge_duplicate_faces
+from shapehd.meshes.formats.gltf.scene import read_gltf
 from shapehd.meshes.formats.obj import read_obj
 from shapehd.meshes.formats.off import read_off
+from shapehd.meshes.formats.ply import read_ply
 from shapehd.meshes.formats.soup import Soup, area_vectors
+from shapehd.meshes.formats.stl import read_stl
 from shapehd.meshes.limits import check_triangles
 from shapehd.meshes.reader import Reader, Texture
+from shapehd.meshes.repair import find_debris
+
+_MOST_REPAIRS = 16
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,10 @@ class Mesh:
     """Each side of each face has an index into `textures`."""
     textures: tuple[Texture | None, ...]
     """Textures are sRGB. A plain colour is one texel, and a missing material is None."""
+    axes: tuple[Axis, Axis] = ("y", "-z")
+    """These axes of the file became the world's up and front."""
+    repairs: str = ""
+    """This says which faces were removed as debris."""
 
     @cached_property
     def areas(self) -> Float[np.ndarray, "n 3"]:
@@ -51,18 +62,44 @@ class Mesh:
         return [*moments.ravel().tolist(), float(np.log(areas.sum()) / 10)]
 
 
-def load_mesh(reader: Reader, up: Axis, front: Axis, materials: bool = True) -> Mesh:
-    """Read a mesh whose own axes are given. Without `materials`, no texture is decoded."""
+def load_mesh(
+    reader: Reader,
+    up: Axis,
+    front: Axis,
+    materials: bool = True,
+    *,
+    declared_axes: bool = True,
+    repair: bool = False,
+) -> Mesh:
+    """Read a mesh whose own axes are given. Without `materials`, it has no colours.
+
+    With `declared_axes`, a file that declares its axes is converted to +Y up first, unless
+    another `up` is given. With `repair`, stray faces and a ground plane are removed.
+    """
     soup = _read_soup(reader, materials)
+    if declared_axes and up == "y" and soup.to_y_up is not None:
+        up, front = axes_of(world_rotation(up, front) @ soup.to_y_up)
     triangles = to_world(soup.triangles, up, front)
     kept = np.flatnonzero(_is_nondegenerate(triangles))
     if not len(kept):
-        return _wireframe(triangles, soup.textures[soup.materials[0]])
+        return replace(_wireframe(triangles, soup.textures[soup.materials[0]]), axes=(up, front))
+
+    def normalized(faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        own = to_world(soup.triangles[faces], up, front)
+        return own[valid := _is_nondegenerate(own)], faces[valid]
+
     if len(kept) < len(triangles):
         # Degenerate faces are invisible, so they must not count toward the bounding box.
-        triangles = to_world(soup.triangles[kept], up, front)
-        valid = _is_nondegenerate(triangles)
-        triangles, kept = triangles[valid], kept[valid]
+        triangles, kept = normalized(kept)
+    removed, is_debris = Counter[str](), np.zeros(len(soup.triangles), bool)
+    for _ in range(_MOST_REPAIRS * repair):
+        if not (debris := find_debris(triangles)):
+            break
+        removed[debris[1]] += int(debris[0].sum())
+        is_debris[kept[debris[0]]] = True
+        # Beside distant debris, small faces of the object may have seemed degenerate.
+        rest = np.flatnonzero(~is_debris)
+        triangles, kept = normalized(normalized(rest)[1])
 
     fronts, backs, corners = merge_duplicate_faces(triangles)
     faces = kept[np.stack([fronts, backs], axis=1)]
@@ -70,7 +107,9 @@ def load_mesh(reader: Reader, up: Axis, front: Axis, materials: bool = True) -> 
     if soup.uv.any():
         given = np.nan_to_num(soup.uv.astype(np.float32), posinf=0, neginf=0)
         uv[:, 0], uv[:, 1] = given[faces[:, 0]], given[faces[:, 1:], corners]
-    return Mesh(triangles[fronts], uv, soup.materials[faces], tuple(soup.textures))
+    repairs = ", ".join(f"{count} {what}" for what, count in removed.items())
+    sides, textures = soup.materials[faces], tuple(soup.textures)
+    return Mesh(triangles[fronts], uv, sides, textures, (up, front), repairs)
 
 
 def _read_soup(reader: Reader, materials: bool) -> Soup:
@@ -79,7 +118,13 @@ def _read_soup(reader: Reader, materials: bool) -> Soup:
             return read_obj(reader, materials)
         case "off":
             return read_off(reader, materials)
-    from shapehd.meshes.formats.trimesh_scene import read_scene  # trimesh is slow to import.
+        case "ply":
+            return read_ply(reader, materials)
+        case "stl":
+            return read_stl(reader, materials)
+        case "glb" | "gltf":
+            return read_gltf(reader, materials)
+    from shapehd.meshes.formats.assimp import read_scene  # Its library is large.
 
     return read_scene(reader, materials)
 

@@ -13,7 +13,7 @@ from shapehd.meshes.tree import Tree, check_root
 from shapehd.progress import say
 from shapehd.seeds import fingerprint
 
-MESH_SUFFIXES = (".obj", ".off", ".ply", ".stl", ".glb", ".dae")
+MESH_SUFFIXES = (".obj", ".off", ".ply", ".stl", ".glb", ".gltf", ".dae", ".fbx")
 
 _SHAPENET = re.compile(
     r"(?P<above>.*/)?(?P<synset>\d{8})/(?P<model>[^/]+)/"

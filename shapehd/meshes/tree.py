@@ -2,6 +2,7 @@
 
 import os
 import stat
+import unicodedata
 import zipfile
 from functools import lru_cache
 from pathlib import Path
@@ -9,6 +10,9 @@ from typing import IO, NamedTuple
 
 from shapehd.errors import ShapeHDError
 from shapehd.files import find_files
+from shapehd.files.text import folded
+
+_CODE_PAGES = ("cp1251", "cp1250", "gbk", "shift_jis", "cp949", "big5")
 
 
 class Entry(NamedTuple):
@@ -48,7 +52,7 @@ class Tree:
         return sorted(set(names)), errors
 
     def find(self, name: str) -> Entry | None:
-        """Return the plain file of this name, or else one whose name differs only in case."""
+        """Return the plain file of this name, or else one whose name is only spelt otherwise."""
         archive, member = self._split(name)
         if archive is not None:
             if info := self._member(archive, member):
@@ -57,7 +61,7 @@ class Tree:
         try:
             status = os.stat(f"{self.root}/{name}")  # noqa: PTH116 - three times as fast
         except (FileNotFoundError, NotADirectoryError):
-            matched = self._match_case(name)
+            matched = self._match_spelling(name)
             return self.find(matched) if matched != name else None
         if not stat.S_ISREG(status.st_mode):
             return None
@@ -92,26 +96,37 @@ class Tree:
         return None, name
 
     def _member(self, archive: str, member: str) -> zipfile.ZipInfo | None:
-        file, by_lower_name = self._archive(archive)
-        return file.NameToInfo.get(member) or by_lower_name.get(member.lower())
+        file, by_spelling = self._archive(archive)
+        return file.NameToInfo.get(member) or by_spelling.get(folded(member))
 
     def _open_archive(self, name: str) -> tuple[zipfile.ZipFile, dict[str, zipfile.ZipInfo]]:
         file = zipfile.ZipFile(self.root / name)
-        return file, {_normalize(info.filename).lower(): info for info in file.filelist}
+        return file, {
+            s: info for info in file.filelist for s in _spellings(_normalize(info.filename))
+        }
 
-    def _match_case(self, name: str) -> str:
-        """Return the name in the letter case that is on disk, or unchanged if nothing matches."""
+    def _match_spelling(self, name: str) -> str:
+        """Return the name as it is spelt on disk, or unchanged if nothing matches."""
         parts: list[str] = []
         for part in name.split("/"):
             folder = self.root.joinpath(*parts)
             if not (folder / part).exists():
                 others = sorted(path.name for path in folder.iterdir()) if folder.is_dir() else []
-                matches = [other for other in others if other.lower() == part.lower()]
+                matches = [other for other in others if folded(part) in _spellings(other)]
                 if not matches:
                     return name
                 part = matches[0]
             parts.append(part)
         return "/".join(parts)
+
+
+def _spellings(name: str) -> list[str]:
+    """Return a stored name, folded, and how it reads when a mesh has it in a legacy code page."""
+    if name.isascii():
+        return [name.lower()]
+    composed = unicodedata.normalize("NFC", name)
+    legacy = (composed.encode(page, "replace").decode("cp1252", "replace") for page in _CODE_PAGES)
+    return [folded(spelling) for spelling in (name, *legacy)]
 
 
 def _normalize(member: str) -> str:

@@ -42,8 +42,8 @@ def test_numbers_are_read_as_python_reads_them():
     random = np.random.default_rng(0)
     values = random.normal(size=300) * 10.0 ** random.integers(-12, 12, 300)
     tokens = [format(value, style) for value in values for style in ("f", ".9e", "+.3G", ".0f")]
-    read = tokenize(" ".join([*tokens, ".5", "5.", "1,5", "x", "-"]).encode()).numbers
-    np.testing.assert_allclose(read, [*map(float, tokens), 0.5, 5, *[np.nan] * 3], rtol=1e-14)
+    read = tokenize(" ".join([*tokens, ".5", "5.", "1,5", "1,5,2", "x", "-"]).encode()).numbers
+    np.testing.assert_allclose(read, [*map(float, tokens), 0.5, 5, 1.5, *[np.nan] * 3], rtol=1e-14)
 
 
 @pytest.mark.parametrize("suffix", ["obj", "OFF", "ply", "stl", "glb", "dae"])

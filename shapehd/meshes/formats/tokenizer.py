@@ -1,4 +1,4 @@
-"""A compiled tokenizer that splits the text of an OBJ or OFF file into lines of numbers."""
+"""A compiled tokenizer that splits the text of a mesh file into lines of numbers."""
 
 import codecs
 from typing import NamedTuple
@@ -7,7 +7,9 @@ import numpy as np
 from jaxtyping import Float, Int, UInt8
 from numba import njit
 
-_SPACE, _HASH, _PLUS, _MINUS, _POINT, _SLASH, _ZERO, _BACKSLASH, _E = b" #+-./0\\e"
+from shapehd.files.text import decode_text
+
+_SPACE, _HASH, _PLUS, _COMMA, _MINUS, _POINT, _SLASH, _ZERO, _BACKSLASH, _E = b" #+,-./0\\e"
 _POWERS = 10.0 ** np.arange(-300, 301)
 
 
@@ -32,9 +34,23 @@ class Tokens(NamedTuple):
         values = self.numbers.take(self.first[lines, None] + positions, mode="clip")
         return np.where(positions < self.counts[lines, None], values, np.nan)
 
+    def lines(self, keyword: bytes) -> Int[np.ndarray, "n"]:
+        """Return the lines that start with `keyword`, in either case."""
+        text, lines = np.frombuffer(self.text, np.uint8), np.arange(len(self.offsets))
+        for position, letter in enumerate(keyword):
+            lines = lines[text[self.offsets[lines] + position] | 32 == letter]
+        return lines[text[self.offsets[lines] + len(keyword)] <= _SPACE]
+
+
+def narrowed(text: bytes) -> bytes:
+    """Return text with one byte for each ASCII character, which is what the parsers scan."""
+    if text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return decode_text(text).encode()
+    return text.removeprefix(codecs.BOM_UTF8)
+
 
 def tokenize(text: bytes) -> Tokens:
-    text = text.removeprefix(codecs.BOM_UTF8) + b"\n"
+    text = narrowed(text) + b"\n"
     numbers, after_slash, first, offsets = _scan(np.frombuffer(text, np.uint8))
     return Tokens(text, numbers, after_slash, first, np.diff(first, append=len(numbers)), offsets)
 
@@ -89,11 +105,11 @@ def _ends_line(byte: int) -> bool:
 
 @njit(cache=True, inline="always")
 def _number(text: UInt8[np.ndarray, "bytes"], at: int) -> tuple[float, int]:
-    """Return the number that starts here, or NaN, and where it ends."""
+    """Return the number here, or NaN, and where it ends. It may have a decimal comma."""
     sign, at = _sign(text, at)
     value, digits, at = _digits(text, at, 0.0)
     decimals, exponent = 0, 0.0
-    if text[at] == _POINT:
+    if text[at] == _POINT or (text[at] == _COMMA and _ZERO <= text[at + 1] <= _ZERO + 9):
         value, decimals, at = _digits(text, at + 1, value)
     if digits + decimals == 0:
         return np.nan, at
