@@ -17,9 +17,9 @@ import numpy as np
 from storing import make_builder, milliseconds_to_store
 
 from shapehd.config import Config, RenderConfig
+from shapehd.meshes.layouts import Source
 from shapehd.meshes.mesh import Mesh, load_mesh
 from shapehd.meshes.reader import Reader
-from shapehd.meshes.sources import Source
 from shapehd.meshes.tree import Tree
 from shapehd.render.backgrounds import Backgrounds
 from shapehd.render.raster import covered_pixels

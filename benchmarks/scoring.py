@@ -13,7 +13,7 @@ from timing import side_by_side
 from shapehd.config import Config
 from shapehd.evaluation.metrics.protocol import METRICS, PreparedGrid
 from shapehd.evaluation.shape_files import read_shape
-from shapehd.meshes.sources import Source
+from shapehd.meshes.layouts import Source
 
 
 def time_scoring(

@@ -8,7 +8,7 @@ from shapehd.flows.build.builder import Builder
 from shapehd.flows.build.jobs import Job, Setup
 from shapehd.flows.build.plan import recipes_for
 from shapehd.meshes.digests import Digests
-from shapehd.meshes.sources import Source
+from shapehd.meshes.layouts import Source
 from shapehd.store.shards import Part
 
 

@@ -11,9 +11,9 @@ from storing import make_builder, milliseconds_to_store
 
 from shapehd.config import Config
 from shapehd.geometry.frames import GRID_SIZE
+from shapehd.meshes.layouts import Source
 from shapehd.meshes.mesh import load_mesh
 from shapehd.meshes.reader import Reader
-from shapehd.meshes.sources import Source
 from shapehd.meshes.tree import Tree
 from shapehd.progress import say
 from shapehd.voxelize.solid import voxelize

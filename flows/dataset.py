@@ -1,6 +1,7 @@
 """The flows that build the dataset. Each does only what the shards do not already hold."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, Any
 
 from shapehd.flows.orchestration.flow import flow
@@ -12,8 +13,10 @@ from shapehd.config import Config
 from shapehd.errors import ShapeHDError
 from shapehd.evaluation.dataset_qa.sheet import dataset_sheets
 from shapehd.files import remove_partial_files, replacing
+from shapehd.flows.build.align import align, comparable
 from shapehd.flows.build.dispatch import run_jobs
-from shapehd.flows.build.plan import check_still_mounted, recipes_for, survey
+from shapehd.flows.build.importing.listing import find_imports
+from shapehd.flows.build.plan import Survey, check_still_mounted, recipes_for, survey
 from shapehd.flows.orchestration import artifacts
 from shapehd.flows.orchestration.locks import waiting_for
 from shapehd.flows.parameters import (
@@ -29,6 +32,7 @@ from shapehd.flows.parameters import (
 from shapehd.flows.tracking.runs import tracked_run
 from shapehd.meshes.categories import held_out_names
 from shapehd.meshes.digests import Digests
+from shapehd.meshes.layouts import Source
 from shapehd.meshes.own_splits import own_splits
 from shapehd.meshes.sources import Found, find_sources, select
 from shapehd.meshes.tree import Tree
@@ -36,13 +40,15 @@ from shapehd.progress import say
 from shapehd.settings.resolution import ResolvedSettings, record_build
 from shapehd.settings.sources import SourceRecords
 from shapehd.store.dataset import Dataset
-from shapehd.store.shards import PARTS, Part
+from shapehd.store.shards import PARTS, Part, Record, Work
 from shapehd.store.splits import SPLITS, check_given
 from shapehd.store.states import commit_state, read_ledger
 from shapehd.workspace import Workspace
 
 Counts = dict[str, int]
 """How many shapes were `found`, `built`, `reused` and `skipped`."""
+
+Probes = dict[str, Record] | None
 
 _SKIPS_TO_SHOW = 5
 
@@ -118,6 +124,8 @@ def _build(
                 f"{len(lacking)} shapes lack {lacking.missing_files.sum()} textures or .mtl files, "
                 "and have plain colours in their place: see `missing_names` in the `shapes` table"
             )
+        _show_repairs(data)
+        _show_categories(data)
         run.log_dataset(data, "built")
         run.log_metrics({**counts, "missing_files": lacking.missing_files.sum()})
         picture = workspace.reports / "dataset.png"
@@ -140,51 +148,101 @@ def _update(
 ) -> tuple[Dataset, Counts]:
     """Build what is missing, and commit the new state."""
     folder, config = workspace.dataset, resolved.config
-    tree = Tree(config.meshes or workspace.samples)
-    found = _find(tree, workspace, config, before)
+    tree, found = _find(workspace, config, before)
     sources, total = found.sources, len(found.sources) + len(found.faults)
-    say(f"{total} meshes in {tree.root}, with the {config.preset} preset")
+    imported = any(source.views != "rendered" for source in sources)
+    noun = "shapes with their views" if imported else "meshes"
+    say(f"{total} {noun} in {config.meshes or tree.root}, with the {config.preset} preset")
     if for_training:
         held_out_names(config.hold_out, {source.category for source in sources})
         if len(sources) < len(SPLITS):
             raise ShapeHDError("training, validation and testing each need at least one mesh")
-    if (given := own_splits(tree.root, sources, config.source)) is not None:
+    given = found.splits
+    if given is None or isinstance(config.source.split, Path):
+        given = own_splits(tree.root, sources, config.source)
+    if given is not None:
         check_given(read_ledger(folder), given)
 
     remove_partial_files(folder)
     digests = Digests(folder / "digests.json")
-    recipes = recipes_for(config, digests)
+    recipes = recipes_for(config, digests, imported)
     if "views" not in parts:  # The views stay as they are, whatever flags they were made with.
         recipes["views"] = SourceRecords.read(folder).recipes.get("views", recipes["views"])
-    stored, skipped = survey(tree, folder, sources, recipes, digests), dict(found.faults)
-    digests.save()
-    if jobs := stored.jobs(sources, parts):
-        skipped |= run_jobs(name, jobs, tree.root, folder, config, recipes)
-        stored = survey(Tree(tree.root), folder, sources, recipes, digests)
-    skipped |= stored.skipped
-    for job in stored.jobs(sources, parts):
-        skipped.setdefault(job.source.path, "its files changed while it was being built")
+    skipped = dict(found.faults)
+
+    def stored(sources: list[Source], kinds: Sequence[Work], probes: Probes = None) -> Survey:
+        return survey(Tree(tree.root), folder, sources, recipes, digests, kinds, probes)
+
+    def complete(
+        title: str,
+        sources: list[Source],
+        wanted: Sequence[Work],
+        known: Survey,
+        probes: Probes = None,
+    ) -> Survey:
+        """Run the jobs that are left of a survey, and return the next."""
+        digests.save()
+        if jobs := known.jobs(sources, wanted):
+            skipped.update(run_jobs(title, jobs, tree.root, folder, config, recipes))
+            known = stored(sources, [*known.made], probes)
+        skipped.update(known.skipped)
+        for job in known.jobs(sources, wanted):
+            skipped.setdefault(job.source.path, "its files changed while it was being built")
+        return known
+
+    # A mesh is probed to find its axes, or to see whether what is stored of it was read rightly.
+    known, probes = stored(sources, PARTS), None
+    old = [source for source in sources if config.meshes and known.is_old(source)]
+    if probed := sorted({*old, *comparable(sources, config.source)}, key=lambda s: s.path):
+        probes = complete("probe", probed, ["probes"], stored(probed, ["probes"])).made["probes"]
+        sources = [source for source in sources if source.path not in skipped]
+        sources = align(sources, probes, config.source, workspace)
+        known = stored(sources, PARTS, probes)
+    built_paths = [job.source.path for job in known.jobs(sources, parts)]
+    made = complete(name, sources, parts, known, probes).made
 
     if not (usable := [source for source in sources if source.path not in skipped]):
         _show(skipped)
         raise ShapeHDError(f"none of the {total} meshes in {tree.root} is usable")
-    data = commit_state(folder, usable, stored.made, skipped, given)
+    data = commit_state(folder, usable, made, skipped, given)
     # Only now, since a mistyped folder must not replace a good one.
     record_build(workspace, resolved, data.state, {part: recipes[part] for part in PARTS})
     _show(dict(data.skipped.to_numpy()))
-    built = int(data.shapes.source.isin([job.source.path for job in jobs]).sum())
+    built = int(data.shapes.source.isin(built_paths).sum())
     counts = {"found": total, "built": built, "reused": len(data.shapes) - built}
     return data, counts | {"skipped": len(data.skipped)}
 
 
-def _find(tree: Tree, workspace: Workspace, config: Config, before: Dataset | None) -> Found:
+def _find(workspace: Workspace, config: Config, before: Dataset | None) -> tuple[Tree, Found]:
     if not config.meshes:
         from shapehd.samples.meshes import write_samples  # Its trimesh is slow to import.
 
-        return Found(select(write_samples(tree.root, config.source.samples), config.source), {})
+        samples = write_samples(workspace.samples, config.source.samples)
+        return Tree(workspace.samples), Found(select(samples, config.source), {})
     if before:
-        check_still_mounted(tree.root, before)
-    return find_sources(tree, config.source, ignoring=workspace.samples)
+        check_still_mounted(config.meshes, before)
+    if imports := find_imports(config.meshes, config.source):
+        return Tree(imports[0]), imports[1]
+    tree = Tree(config.meshes)
+    return tree, find_sources(tree, config.source, ignoring=workspace.samples)
+
+
+def _show_categories(data: Dataset) -> None:
+    for category, shapes in data.shapes.groupby("category"):
+        counts = shapes["axes"].value_counts()
+        common = [f"{axes} ({count})" for axes, count in counts.head(3).items()]
+        axes = ", ".join(common + ["others"] * (len(counts) > 3))
+        turned = f"; {shapes.turned.sum()} turned" * bool(shapes.turned.any())
+        say(f"{category}: {len(shapes)} shapes, with the axes (up,front) {axes}{turned}")
+
+
+def _show_repairs(data: Dataset) -> None:
+    repaired = data.shapes[data.shapes.repairs != ""]
+    for shape in repaired.head(_SKIPS_TO_SHOW).itertuples():
+        first, *others = shape.repairs.splitlines()
+        say(f"{shape.shape_id}: {first}" + f", and {len(others)} more" * bool(others))
+    if len(repaired) > _SKIPS_TO_SHOW:
+        say(f"and {len(repaired) - _SKIPS_TO_SHOW} more: see `repairs` in the `shapes` table")
 
 
 def _show(skipped: dict[str, str]) -> None:

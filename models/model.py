@@ -16,10 +16,11 @@ from torch import Tensor
 from shapehd.config import InputKind, NetworkConfig
 from shapehd.errors import DamagedFileError, ShapeHDError
 from shapehd.files import read_manifest, write_json
-from shapehd.geometry.cameras import FOCAL_PX, IMAGE_SIZE, intrinsics, pixel_rays, world_to_viewer
+from shapehd.geometry.cameras import world_to_viewer
 from shapehd.images import Picture
 from shapehd.models.device import select_device
-from shapehd.models.inference.depth_segmentation import segment_object
+from shapehd.models.inference.depth_kinds import FileDepthKind, object_z_depth
+from shapehd.models.inference.depth_segmentation import assumed_focal_px
 from shapehd.models.inference.detection import (
     Detection,
     detect_by_features,
@@ -61,8 +62,6 @@ from shapehd.store.view import View
 INPUTS: tuple[InputKind, ...] = get_args(InputKind)
 NO_OBJECT = "no object was found in the image, of a kind that the model knows: give a mask or a box"
 
-_SCANNER_FOCAL = 0.9
-"""A Kinect's focal length, in widths of the map: a field of view of 58 degrees."""
 _RECOGNITION_WEIGHT = 0.4
 """The share of a photo's occupancy that comes from recognition. The rest is from the sketch."""
 
@@ -150,7 +149,7 @@ class Model:
         mask: Input | None = None,
         *,
         box: Box | None = None,
-        kind: DepthKind = "z",
+        kind: FileDepthKind | None = None,
         focal_px: float | None = None,
         refine: bool = False,
     ) -> Shape:
@@ -158,22 +157,17 @@ class Model:
 
         The object is wherever the map has a reading, unless a `mask` or a `box` picks it out of a
         scene. Without `focal_px`, a square map is taken to span 34 degrees, as in training, and
-        any other 58, as a scanner's.
+        any other 58, as a scanner's. Without a `kind`, it must look like z-depth.
         """
-        if kind not in get_args(DepthKind):
-            raise ShapeHDError(f"the kind of depth is 'z' or 'ray', not {kind!r}")
         if focal_px is not None and not 0 < focal_px < np.inf:
             raise ShapeHDError(f"the focal length must be positive, not {focal_px}")
-        z_depth = read_depth(depth)
-        height, width = z_depth.shape
-        assumed = FOCAL_PX / IMAGE_SIZE if height == width else _SCANNER_FOCAL
-        focal_px = focal_px or assumed * max(height, width)
-        if kind == "ray":
-            z_depth *= pixel_rays(height, width, intrinsics(height, width, focal_px))[..., 2]
-        z_depth = segment_object(
-            z_depth,
-            None if mask is None else read_mask(mask, z_depth),
-            None if box is None else read_box(box, z_depth),
+        values = read_depth(depth)
+        focal_px = focal_px or assumed_focal_px(*values.shape)
+        z_depth = object_z_depth(
+            values,
+            kind,
+            None if mask is None else read_mask(mask, values),
+            None if box is None else read_box(box, values),
             focal_px,
         )
         return self._from_depth(z_depth, "z", focal_px, refine)

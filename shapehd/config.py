@@ -79,7 +79,7 @@ class Section(BaseModel):
 
 
 class Axes(Section):
-    """How a category's files are turned. What is left out stays as the layout has it."""
+    """The axes of a category or a shape. What is left out stays as the layout has it."""
 
     up: TypedAxis | None = None
     front: TypedAxis | None = None
@@ -87,11 +87,17 @@ class Axes(Section):
 
 class SourceConfig(Section):
     up: TypedAxis = "y"
-    """The up axis of the meshes in a plain folder. ShapeNet and ModelNet have their own."""
+    """The meshes' up axis. ShapeNet has its own, and so has ModelNet unless this is set."""
     front: TypedAxis = "-z"
     """The axis that they face."""
+    has_axes: bool = _left_out_if_empty(False)
+    """It follows from `up` or `front` being set, even to its default."""
     axes: dict[str, Axes] = {}
-    """For single categories, of any layout."""
+    """For single categories, or single shapes by their ids, in any layout."""
+    align: Literal["auto", "always", "never"] = Field("auto", exclude_if=lambda how: how == "auto")
+    """Whether to turn a category's meshes to agree. `auto` leaves a consistent category alone."""
+    reference: Names = _left_out_if_empty(())
+    """The ids of shapes whose axes are right, and to which their categories are turned."""
     categories: Names = Field(default=("all",), min_length=1)
     """Names, synset ids, or the sets `paper3`, `paper13` and `all`."""
     limit: NonNegativeInt = 0
@@ -310,7 +316,7 @@ class WarmStartConfig(Section):
 class Config(Section):
     preset: Preset = "paper"
     meshes: Folder | None = None
-    """The folder or zip file of meshes. Without it the built-in samples are used."""
+    """A folder or zip file of meshes, or views to import. The default is the built-in samples."""
     name: Annotated[str, Field(pattern=r"^\w[\w.-]*$", max_length=80)] | None = None
     """A name for the run and for its model."""
     seed: NonNegativeInt = 0
@@ -458,6 +464,8 @@ def make_config(settings: Settings) -> Config:
         defaults["network"]["backbone"] = True
     if ("render", "elevation") in flatten(settings):  # A range that is asked for holds for all.
         defaults["render"]["sphere_share"] = 0
+    if {("source", "up"), ("source", "front")} & set(flatten(settings)):
+        defaults["source"]["has_axes"] = True
     return _checked(defaults, settings)
 
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 from jaxtyping import Bool, Shaped
-from numpy.lib import format as npy
 
 from shapehd.errors import ShapeHDError
+from shapehd.files.npz import array_shapes
 
 GRID_SUFFIXES = (".binvox", ".mat", ".npz", ".npy")
 MAX_SIDE = 512
@@ -91,19 +91,7 @@ def _read_numpy(path: Path) -> np.ndarray:
         _choose({"": loaded.shape})
         return loaded
     with loaded:
-        # The headers alone give the shapes and types, so nothing huge is unpacked.
-        shapes = {}
-        for name in loaded.zip.namelist():
-            if name.endswith(".npy"):
-                with loaded.zip.open(name) as member:
-                    is_first_version = npy.read_magic(member) == (1, 0)
-                    read = (
-                        npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-                    )
-                    shape, _, dtype = read(member)
-                if dtype.kind in _REAL:
-                    shapes[name.removesuffix(".npy")] = shape
-        return loaded[_choose(shapes)]
+        return loaded[_choose(array_shapes(loaded.zip))]
 
 
 def _choose(shapes: dict[str, tuple[int, ...]]) -> str:

@@ -1,6 +1,7 @@
 """Contact sheets of a dataset, in which a wrongly oriented category stands out."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool
@@ -19,6 +20,8 @@ _TITLES = ["", "white", "hdr", "photo", "depth", "normals", "grid"]
 _TITLES += ["should face you", "should face the arrow"]
 _BLANK = np.full((2, 2, 3), 255, np.uint8)
 _RED = (215, 60, 50)
+_ACROSS, _DOWN, _MOST_SHEETS = 3, 16, 25
+"""These are the numbers of shapes, and of sheets, that show orientations."""
 
 
 def dataset_sheets(data: Dataset, rows: int) -> Iterator[Image.Image]:
@@ -29,7 +32,7 @@ def dataset_sheets(data: Dataset, rows: int) -> Iterator[Image.Image]:
     for start in range(0, len(shapes), rows):
         lines = []
         for shape in shapes[start : start + rows]:
-            label = f"{shape.category}\n\n{shape.shape_id}"
+            label = f"{shape.category}\n\n{shape.shape_id}\n{_axes(shape)}"
             try:
                 views = _view_pictures(data, shape.shape_id) if shape.views else [_BLANK] * 5
                 grids = _grid_pictures(data.occupancy(shape.shape_id)) if shape.has_grid else []
@@ -37,6 +40,30 @@ def dataset_sheets(data: Dataset, rows: int) -> Iterator[Image.Image]:
                 label, views, grids = f"{label}\n\nDAMAGED", [], []
             lines.append([text_picture(label), *views, *grids])
         yield contact_sheet(lines, _TITLES)
+
+
+def orientation_sheets(
+    data: Dataset, odd: Collection[str], ignoring: Collection[str]
+) -> Iterator[Image.Image]:
+    """Yield sheets of the `odd` shapes, and then of those that the build turned."""
+    shapes = data.shapes[data.shapes.has_grid & ~data.shapes.shape_id.isin(ignoring)]
+    is_odd = shapes.shape_id.isin(odd)
+    chosen = [
+        *shapes[is_odd].itertuples(),
+        *shapes[~is_odd & shapes.get("turned", False)].itertuples(),
+    ]
+    for start in range(0, len(chosen), _ACROSS * _DOWN)[:_MOST_SHEETS]:
+        cells = []
+        for shape in chosen[start : start + _ACROSS * _DOWN]:
+            label = f"{shape.shape_id}\n{_axes(shape)}" + "\nODD" * (shape.shape_id in odd)
+            cells += [text_picture(label), *_front_and_side(data.occupancy(shape.shape_id))]
+        lines = [cells[at : at + 3 * _ACROSS] for at in range(0, len(cells), 3 * _ACROSS)]
+        yield contact_sheet(lines, ["", *_TITLES[-2:]] * _ACROSS)
+
+
+def _axes(shape: Any) -> str:
+    """Describe a row of the `shapes` table, which may be from before it had these columns."""
+    return getattr(shape, "axes", "") + " (turned)" * getattr(shape, "turned", False)
 
 
 def _view_pictures(data: Dataset, shape_id: str) -> list[Picture]:
@@ -52,15 +79,13 @@ def _view_pictures(data: Dataset, shape_id: str) -> list[Picture]:
 
 
 def _grid_pictures(grid: Bool[np.ndarray, "128 128 128"]) -> list[Picture]:
-    if not grid.any():
-        return []
+    return [draw_grid(grid, 0.5), *_front_and_side(grid)] if grid.any() else []
+
+
+def _front_and_side(grid: Bool[np.ndarray, "128 128 128"]) -> list[Picture]:
     # Rows run down from +Y, columns to the viewer's right, and the last axis away from the viewer.
     front, side = grid[::-1, ::-1].transpose(1, 0, 2), grid[::-1, ::-1, ::-1].transpose(1, 2, 0)
-    return [
-        draw_grid(grid, 0.5),
-        _orthographic(front, arrow=False),
-        _orthographic(side, arrow=True),
-    ]
+    return [_orthographic(front, arrow=False), _orthographic(side, arrow=True)]
 
 
 def _orthographic(voxels: Bool[np.ndarray, "rows columns away"], arrow: bool) -> Picture:

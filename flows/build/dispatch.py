@@ -32,7 +32,7 @@ def run_jobs(
     name: str, jobs: list[Job], root: Path, folder: Path, config: Config, recipes: Recipes
 ) -> dict[str, str]:
     """Build the shards, and return why each skipped source was skipped."""
-    build, renders = uuid.uuid4().hex, any("views" in job.parts for job in jobs)
+    build, renders = uuid.uuid4().hex, any(job.renders for job in jobs)
     shared = [path for path in (root, folder, config.render.hdri, config.render.photos) if path]
     runners = (
         cluster_runner(build, config, renders, shared)

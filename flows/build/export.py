@@ -47,7 +47,7 @@ def export(
                 raise ShapeHDError(f"the dataset has no shape or category {name!r}")
             chosen |= matches.to_numpy()
         shapes = shapes[chosen]
-    earlier = _earlier_export(out)
+    earlier = earlier_export(out)
     exported = {row["shape_id"] for row in earlier["shapes"]} if earlier else set()
     if not overwrite:
         if not earlier and out.is_dir() and any(out.iterdir()):
@@ -80,7 +80,8 @@ def export(
     return len(shapes)
 
 
-def _earlier_export(out: Path) -> dict[str, Any] | None:
+def earlier_export(out: Path) -> dict[str, Any] | None:
+    """Return the index of the export that a folder holds, if it holds one."""
     with suppress(OSError, ShapeHDError, LookupError, TypeError):
         index = read_manifest(out / _INDEX, FORMAT_VERSION)
         fields = {"shape_id", "category", "split", "source"}

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shapehd.config import Config
-from shapehd.meshes.sources import Source
+from shapehd.meshes.layouts import Source
 from shapehd.seeds import fingerprint
-from shapehd.store.shards import Kind, Part
+from shapehd.store.shards import Kind, Work
 
 Recipes = dict[Kind, str]
 """Identifies all that each kind of shard depends on, apart from the mesh."""
@@ -33,9 +33,16 @@ class Setup:
 @dataclass(frozen=True)
 class Job:
     source: Source
-    parts: tuple[Part, ...]
+    parts: tuple[Work, ...]
+
+    @property
+    def renders(self) -> bool:
+        return "views" in self.parts and self.source.views == "rendered"
 
 
 def work_key(recipe: str, source: Source) -> str:
     """With the files that were read, this decides whether a stored record can be reused."""
-    return fingerprint(recipe, source.shape_id, source.up, source.front)
+    key = [recipe, source.shape_id, source.up, source.front]
+    if source.has_own_axes and source.path.lower().endswith((".dae", ".fbx")):
+        key.append("whatever the file declares")
+    return fingerprint(*key, *source.photos)

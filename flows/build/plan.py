@@ -1,8 +1,9 @@
 """Comparing the meshes with the shards, to find what is left to build."""
 
+import math
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,15 +11,15 @@ from shapehd.config import Config
 from shapehd.errors import ShapeHDError
 from shapehd.flows.build.jobs import Job, Recipes, work_key
 from shapehd.meshes.digests import Digests
-from shapehd.meshes.reader import find_beside
-from shapehd.meshes.sources import Source
+from shapehd.meshes.layouts import Source
+from shapehd.meshes.reader import REVISION, find_beside
 from shapehd.meshes.tree import Tree
 from shapehd.render.inventory import backgrounds_id
 from shapehd.seeds import fingerprint
 from shapehd.store.dataset import Dataset
-from shapehd.store.shards import PARTS, Kind, Part, Record, read_records
+from shapehd.store.shards import PARTS, Kind, Record, Work, read_records
 
-_REVISIONS: dict[Kind, int] = {"views": 2, "grids": 2, "skips": 2}
+_REVISIONS: dict[Kind, int] = {"views": 2, "grids": 2, "probes": 1, "skips": 3}
 """Raise one when the code that makes it changes its result, so that reruns build it again."""
 _FEW = 4
 """A user who deletes more meshes than this would delete their folder too."""
@@ -28,52 +29,78 @@ _FEW = 4
 class Survey:
     """What the shards hold of the files and settings as they are now."""
 
-    made: dict[Part, dict[str, Record]]
+    made: dict[Work, dict[str, Record]]
     """By shape id."""
     skipped: dict[str, str]
     """Why each source that was tried before is of no use, by path."""
 
-    def jobs(self, sources: Sequence[Source], parts: Sequence[Part]) -> list[Job]:
+    def jobs(self, sources: Sequence[Source], parts: Sequence[Work]) -> list[Job]:
         jobs = (
             Job(source, tuple(part for part in parts if source.shape_id not in self.made[part]))
             for source in sources
         )
         return [job for job in jobs if job.parts and job.source.path not in self.skipped]
 
+    def is_old(self, source: Source) -> bool:
+        """Say whether earlier parsers read a mesh, so that they may have misread it."""
+        records = (made.get(source.shape_id) for made in self.made.values())
+        return any(record and record.revision < REVISION for record in records)
 
-def recipes_for(config: Config, digests: Digests) -> Recipes:
+
+def recipes_for(config: Config, digests: Digests, imported: bool = False) -> Recipes:
+    """Imported views depend on no setting."""
     settings = config.render.model_dump(exclude={"hdri", "photos", "device"})
     backgrounds = backgrounds_id(config.render, digests)
-    views = fingerprint(_REVISIONS["views"], settings, backgrounds)
+    views = fingerprint(_REVISIONS["views"], *["imported"] if imported else [settings, backgrounds])
     grids = fingerprint(_REVISIONS["grids"])
     skips = fingerprint(_REVISIONS["skips"], views, grids, config.source.seconds)
-    return {"views": views, "grids": grids, "skips": skips}
+    probes = fingerprint(_REVISIONS["probes"], grids, REVISION)
+    return {"views": views, "grids": grids, "probes": probes, "skips": skips}
 
 
 def survey(
-    tree: Tree, folder: Path, sources: Sequence[Source], recipes: Recipes, digests: Digests
+    tree: Tree,
+    folder: Path,
+    sources: Sequence[Source],
+    recipes: Recipes,
+    digests: Digests,
+    parts: Sequence[Work] = PARTS,
+    probes: Mapping[str, Record] | None = None,
 ) -> Survey:
+    """Find the `parts` that are built, but for those that `probes` show to have been misread."""
     by_id = {source.shape_id: source for source in sources}
     candidates = defaultdict[tuple[Kind, str], list[Record]](list)
-    for kind, recipe in recipes.items():
+    kinds: list[Kind] = [*parts, "skips"]
+    for kind in kinds:
         for record in read_records(folder, kind):
-            if (source := by_id.get(record.shape_id)) and record.key == work_key(recipe, source):
+            source, probe = by_id.get(record.shape_id), (probes or {}).get(record.shape_id)
+            is_misread = probe and kind != "skips" and _is_misread(kind, record, probe)
+            if source and record.key == work_key(recipes[kind], source) and not is_misread:
                 candidates[kind, record.shape_id].append(record)
 
     def current(kind: Kind, source: Source) -> Record | None:
-        records = candidates.pop((kind, source.shape_id), [])
+        records = sorted(candidates.pop((kind, source.shape_id), []), key=lambda r: -r.revision)
         return next((r for r in records if _is_unchanged(r, tree, source.path, digests)), None)
 
-    found = Survey({part: {} for part in PARTS}, {})
+    found = Survey({part: {} for part in parts}, {})
     for source in sources:
-        for part in PARTS:
+        for part in parts:
             if made := current(part, source):
                 found.made[part][source.shape_id] = made
                 made.inputs.clear()  # They are most of its size, and have served.
-        is_whole = all(source.shape_id in found.made[part] for part in PARTS)
+        is_whole = all(source.shape_id in found.made[part] for part in parts)
         if not is_whole and (skip := current("skips", source)):
             found.skipped[source.path] = skip.reason
     return found
+
+
+def _is_misread(kind: Kind, record: Record, probe: Record) -> bool:
+    """Say whether earlier parsers gave a mesh other faces or other colours than it now has."""
+    if record.revision >= REVISION:
+        return False
+    has_moved = math.dist(record.signature, probe.signature) > 1e-6
+    has_other_colors = kind == "views" and record.revision < probe.revision
+    return has_moved or record.triangles != probe.triangles or has_other_colors
 
 
 def _is_unchanged(record: Record, tree: Tree, mesh: str, digests: Digests) -> bool:

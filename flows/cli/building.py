@@ -19,7 +19,7 @@ def _category_axes(text: str) -> Settings:
     category, equals, axes = text.rpartition("=")
     try:
         if not (equals and category.strip()):
-            raise ShapeHDError(f"it takes CATEGORY=UP,FRONT, not {text!r}")
+            raise ShapeHDError(f"it takes CATEGORY=UP,FRONT or SHAPE=UP,FRONT, not {text!r}")
         up, front = parse_partial_axes(axes)
     except ShapeHDError as error:
         raise ArgumentTypeError(error) from error
@@ -31,20 +31,28 @@ SOURCE = (
         "meshes",
         "meshes",
         "MESHES",
-        "a ShapeNet or ModelNet root, zipped or not, or a folder whose first level names the "
-        "category (default: the workspace's, or else the built-in samples)",
+        "a ShapeNet or ModelNet root, zipped or not; a folder of categories; or a pairs file, "
+        "3D-R2N2 or an export, whose views are imported (default: the workspace's, or else the "
+        "built-in samples)",
         nargs="?",
     ),
-    setting("--up", "source.up", "AXIS", "a plain folder's up axis (default: y)"),
-    setting("--front", "source.front", "AXIS", "the axis it faces (default: --front=-z)"),
+    setting("--up", "source.up", "AXIS", "the meshes' up axis (default: y)"),
+    setting("--front", "source.front", "AXIS", "the axis they face (default: --front=-z)"),
     setting(
         "--axes",
         "source.axes",
-        "CATEGORY=UP,FRONT",
-        "one category's axes, in any layout, such as sofa=z,-x",
+        "NAME=UP,FRONT",
+        "one category's or one shape's axes, in any layout, such as sofa=z,-x",
         action="append",
         type=_category_axes,
     ),
+    setting(
+        "--align",
+        "source.align",
+        "WHEN",
+        "turn a category's meshes to agree: auto (default: unless it is consistent), always, never",
+    ),
+    setting("--reference", "source.reference", "SHAPES", "shapes to turn their categories to"),
     setting("--split", "source.split", "HOW", "random (default), source, or a file like all.csv"),
     setting(
         "--categories",
@@ -104,7 +112,10 @@ def check(arguments: Namespace) -> None:
     checked = run_flow("check", arguments, lock=None)
     for shape_id, fault in checked.faults.items():
         print(f"{shape_id}: {fault}")
-    print(f"{checked.shapes} shapes checked, {len(checked.faults)} bad")
+    for shape_id, oddity in checked.odd.items():
+        print(f"{shape_id}: {oddity}")
+    odd = f", {len(checked.odd)} at odds with their categories" * bool(checked.odd)
+    print(f"{checked.shapes} shapes checked, {len(checked.faults)} bad{odd}")
     print(f"Pictures: {' '.join(map(short, checked.sheets))}")
     if checked.faults:
         sys.exit(1)

@@ -1,23 +1,21 @@
 """The command that turns photos or depth maps into shapes. It starts no server."""
 
+import os
 from argparse import Namespace
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from shapehd import load_model
 from shapehd.errors import ShapeHDError
 from shapehd.files.outputs import OutputFolder
 from shapehd.flows.cli.command import MODEL_HELP, OVERWRITE, WORKSPACE, command, flag, option
 from shapehd.machine import starting_up
-from shapehd.models.inference.file_pairs import (
-    DEPTH_MAPS,
-    PHOTOS,
-    InputFile,
-    list_inputs,
-    parse_box,
-)
 from shapehd.settings.arguments import add_device_option, given_settings
+
+if TYPE_CHECKING:
+    from shapehd.models.inference.file_pairs import InputFile
 
 
 @command(
@@ -26,8 +24,7 @@ from shapehd.settings.arguments import add_device_option, given_settings
     option("files", nargs="+", type=Path, metavar="FILE", help="a photo or depth map, or a folder"),
     option(
         "--out",
-        type=Path,
-        default=Path(),
+        default=".",
         help="a .glb .obj .ply .stl .binvox .npz or .png file, "
         "or a folder for one file each (default: this folder)",
     ),
@@ -37,8 +34,13 @@ from shapehd.settings.arguments import add_device_option, given_settings
     option("--box", metavar="L,T,R,B", help="the object's left, top, right and bottom, in pixels"),
     flag("--all", "save each object in a photo, as NAME-1, NAME-2 ..., not only the main one"),
     flag("--refine", "fit the shape to its own sketch, as MarrNet does"),
-    flag("--depth", "the files are depth maps: 16-bit PNG, EXR or .npy"),
-    option("--depth-kind", choices=("z", "ray"), help="z, as scanners give (default), or ray"),
+    flag("--depth", "the files are depth maps: 16-bit PNG, TIFF, EXR, PFM, .npy or .npz"),
+    option(
+        "--depth-kind",
+        choices=("z", "ray", "relative", "disparity"),
+        help="z, as scanners give (default); ray, from the camera's centre; relative, stretched to "
+        "the file's range; or disparity, as Depth Anything and MiDaS save it",
+    ),
     option("--focal", type=float, metavar="PIXELS", help="the depth camera's focal length"),
     option("--model", metavar="MODEL", help=f"{MODEL_HELP} (default: the newest)"),
     add_device_option,
@@ -47,22 +49,24 @@ def reconstruct(arguments: Namespace) -> None:
     """Save a shape for each file, and print its path. One bad file does not stop the others."""
     if not arguments.depth and (arguments.depth_kind or arguments.focal is not None):
         raise ShapeHDError("--depth-kind and --focal go with --depth")
+    from shapehd.files.pairs import parse_box
+    from shapehd.models.inference.file_pairs import list_inputs
+
+    out = Path(arguments.out)
+    is_folder = arguments.out.endswith(("/", os.sep)) or out.is_dir() or not out.suffix
     is_picked = arguments.depth or arguments.box or arguments.mask
-    if arguments.all and (is_picked or not _is_folder(arguments.out)):
+    if arguments.all and (is_picked or not is_folder):
         raise ShapeHDError("--all needs a folder for --out, and no --depth, --box or --mask")
-    suffixes, out = DEPTH_MAPS if arguments.depth else PHOTOS, arguments.out
-    inputs = [i for path in arguments.files for i in list_inputs(path, suffixes, arguments.mask)]
-    box, outputs = (
-        arguments.box and parse_box(arguments.box),
-        OutputFolder(out) if _is_folder(out) else None,
-    )
+    listing = list_inputs(arguments.files, arguments.depth, arguments.mask)
+    inputs, box = listing.inputs, arguments.box and parse_box(arguments.box)
+    outputs = OutputFolder(out) if is_folder else None
 
     def check_replaceable(paths: list[Path]) -> None:
         if outputs and not arguments.overwrite:
             outputs.check_replaceable(paths, "name another --out, or give --overwrite")
 
     with starting_up():
-        targets = _targets(inputs, out, arguments.format)
+        targets = _targets(inputs, out, is_folder, arguments.format)
         if not arguments.all:
             check_replaceable(targets)
         from shapehd.models.device import caching_allocations
@@ -77,10 +81,17 @@ def reconstruct(arguments: Namespace) -> None:
         model = load_model(source, workspace=workspace.root, device=device or "auto")
     hint = "" if arguments.model else " (the champion is --model models:/shapehd@champion)"
     say(f"Using {describe(model.origin['id'], arguments.model, workspace)}{hint}")
-    complete = partial(model.complete, kind=arguments.depth_kind or "z", focal_px=arguments.focal)
-    predict, failures = complete if arguments.depth else model.reconstruct, 0
+    complete = partial(model.complete, kind=arguments.depth_kind, focal_px=arguments.focal)
+    predict = complete if arguments.depth else model.reconstruct
+    # Photos among depth maps are named, but they are not what was asked for.
+    failures = unread = 0 if arguments.depth else len(listing.unread)
+    for path, reason in listing.unread.items():
+        say(f"skipped {path}: {reason}")
+    if others := listing.companions:
+        named = ", ".join(map(str, others[:3])) + ", ..." * (len(others) > 3)
+        say(f"{len(others)} files go with the inputs, as masks or other maps of them: {named}")
 
-    def save_shapes(file: InputFile, target: Path) -> None:
+    def save_shapes(file: "InputFile", target: Path) -> None:
         boxes = {target: box}
         if arguments.all:
             found = enumerate(model.find_objects(file.path), 1)
@@ -110,17 +121,13 @@ def reconstruct(arguments: Namespace) -> None:
                 say(f"skipped {file.path}: {error}")
                 failures += 1
     if failures:
-        raise ShapeHDError(f"{failures} of {len(inputs)} files gave no shape")
+        raise ShapeHDError(f"{failures} of {len(inputs) + unread} files gave no shape")
 
 
-def _is_folder(out: Path) -> bool:
-    return out.is_dir() or not out.suffix
-
-
-def _targets(inputs: list[InputFile], out: Path, kind: str | None) -> list[Path]:
+def _targets(inputs: list["InputFile"], out: Path, is_folder: bool, kind: str | None) -> list[Path]:
     from shapehd.models.shape import check_suffix
 
-    if _is_folder(out):
+    if is_folder:
         suffix = check_suffix(Path(f"NAME.{(kind or 'glb').lstrip('.')}"))
         targets = [out / file.name.with_suffix(suffix) for file in inputs]
     else:
@@ -133,7 +140,7 @@ def _targets(inputs: list[InputFile], out: Path, kind: str | None) -> list[Path]
     return targets
 
 
-def _check_unread(targets: list[Path], inputs: list[InputFile]) -> None:
+def _check_unread(targets: list[Path], inputs: list["InputFile"]) -> None:
     read = {path.resolve() for file in inputs for path in (file.path, file.mask) if path}
     for target in targets:
         if target.resolve() in read:

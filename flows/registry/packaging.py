@@ -28,9 +28,9 @@ from shapehd.models.storage import catalogue
 from shapehd.models.training.fingerprint import CodeClosure, top_level_path
 
 REQUIREMENTS = (
-    "filelock", "jaxtyping", "joblib", "mlflow", "numpy", "openexr", "pandas", "pillow", "pydantic",
-    "safetensors", "scikit-image", "scipy", "threadpoolctl", "torch", "tqdm", "trimesh",
-    "zstandard",
+    "charset-normalizer", "filelock", "imagecodecs", "jaxtyping", "joblib", "mlflow", "numpy",
+    "openexr", "pandas", "pi-heif", "pillow", "pydantic", "safetensors", "scikit-image", "scipy",
+    "threadpoolctl", "tifffile", "torch", "tqdm", "trimesh", "zstandard",
 )  # fmt: skip
 """What inference imports."""
 
@@ -48,7 +48,7 @@ _SIGNATURE = ModelSignature(
             ParamSpec("format", "string", "glb"),
             ParamSpec("refine", "boolean", False),
             ParamSpec("box", "double", [], (-1,)),
-            ParamSpec("depth_kind", "string", "z"),
+            ParamSpec("depth_kind", "string", ""),
             ParamSpec("focal_px", "double", 0.0),
         ]
     ),

@@ -10,7 +10,7 @@ from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel, PythonModelContext
 
 from shapehd.errors import ShapeHDError
-from shapehd.models.inference.inputs import pixel_count
+from shapehd.images.arrays import pixel_count
 from shapehd.models.model import Model
 from shapehd.models.shape import SUFFIXES
 
@@ -18,9 +18,6 @@ MAX_ROWS = 256
 MAX_FILE_BYTES = 1 << 27
 MAX_PIXELS = 1 << 26
 """It is above a phone's 50 megapixels. A file's own size says nothing of what it unpacks to."""
-
-_SUFFIX_OF = {b"\x93NUM": ".npy", b"v/1\x01": ".exr"}
-"""By a file's first bytes. Pillow needs no suffix."""
 
 
 class Served(PythonModel):
@@ -63,7 +60,7 @@ class Served(PythonModel):
             raise ShapeHDError("each row needs either an `image` or a `depth` map")
         if (suffix := f".{format.lower().lstrip('.')}") not in SUFFIXES:
             raise ShapeHDError(f"the format is one of {' '.join(SUFFIXES)}, not {format!r}")
-        files = {name: scratch / (name + _SUFFIX_OF.get(bytes(row[name][:4]), "")) for name in row}
+        files = {name: scratch / name for name in row}
         for name, path in files.items():
             if len(row[name]) > MAX_FILE_BYTES:
                 raise ShapeHDError(f"the {name} is past the limit of {MAX_FILE_BYTES:,} bytes")
@@ -74,7 +71,7 @@ class Served(PythonModel):
         if "image" in files:
             shape = self.model.reconstruct(files["image"], **options)
         else:
-            options |= {"kind": depth_kind, "focal_px": focal_px or None}
+            options |= {"kind": depth_kind or None, "focal_px": focal_px or None}
             shape = self.model.complete(files["depth"], **options)
         shape.save(saved := scratch / f"shape{suffix}")
         return saved.read_bytes()

@@ -5,7 +5,13 @@ from jaxtyping import Bool, Float
 from scipy import ndimage
 
 from shapehd.errors import ShapeHDError
-from shapehd.geometry.cameras import camera_points, intrinsics, pixel_directions
+from shapehd.geometry.cameras import (
+    FOCAL_PX,
+    IMAGE_SIZE,
+    camera_points,
+    intrinsics,
+    pixel_directions,
+)
 from shapehd.images import border
 from shapehd.models.inference.inputs import object_region
 from shapehd.voxelize.surface import bounds
@@ -18,9 +24,16 @@ _DISCONTINUITY = 0.05
 """These two are in widths of the object."""
 _EDGE = 0.015
 """How far a mask may be off, in widths of the object."""
+_SCANNER_FOCAL = 0.9
+"""A Kinect's focal length, in widths of the map: a field of view of 58 degrees."""
 
 
-def _is_scene(depth: Depth) -> bool:
+def assumed_focal_px(height: int, width: int) -> float:
+    """Take a square map to be a render, and any other to be a scanner's."""
+    return (FOCAL_PX / IMAGE_SIZE if height == width else _SCANNER_FOCAL) * max(height, width)
+
+
+def is_scene(depth: Depth) -> bool:
     """Say whether readings run out to the edges, allowing for a scanner's blind margin."""
     top, left = (side // 12 for side in depth.shape)
     inner = depth[top : len(depth) - top, left : depth.shape[1] - left]
@@ -30,9 +43,9 @@ def _is_scene(depth: Depth) -> bool:
 def segment_object(z_depth: Depth, mask: Mask | None, box: Mask | None, focal_px: float) -> Depth:
     """Return the readings of the object alone."""
     if (region := object_region(mask, box)) is None:
-        if _is_scene(z_depth):
+        if is_scene(z_depth):
             raise ShapeHDError("the depth map shows a whole scene: give a mask or a box")
-    elif _is_scene(z_depth) and region.any():
+    elif is_scene(z_depth) and region.any():
         z_depth = (_within_box if mask is None else _within_mask)(z_depth, region, focal_px)
     else:
         z_depth = z_depth * region

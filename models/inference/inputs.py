@@ -1,8 +1,5 @@
 """Reading the photos, masks and depth maps that users bring, as files or as arrays."""
 
-import math
-import re
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +7,9 @@ from jaxtyping import Bool, Float
 from PIL import Image, ImageOps
 
 from shapehd.errors import ShapeHDError
-from shapehd.images import Picture, border, open_image, read_header, to_rgb
+from shapehd.images import Picture, border, open_image, to_rgb
+from shapehd.images.arrays import is_float_tiff, read_array
+from shapehd.voxelize.surface import bounds
 
 MAX_SIDE = 16384
 
@@ -25,25 +24,47 @@ def read_photo(photo: Input) -> tuple[Picture, Bool[np.ndarray, "h w"] | None]:
     _check_size(image.size)
     if (opaque := _opaque(image)) is not None and not opaque.any():
         raise ShapeHDError("no object was found: the image is transparent all over")
-    return np.asarray(image if image.mode == "RGB" else to_rgb(image)), opaque
+    rgb = np.asarray(image if image.mode == "RGB" else to_rgb(image))
+    if opaque is not None and _is_frame(opaque):
+        return whitened(rgb, opaque), None
+    return rgb, opaque
 
 
 def read_mask(mask: Input, like: np.ndarray) -> Bool[np.ndarray, "h w"]:
     """Return where a mask is opaque, if it is a cut-out, or else where it is bright."""
     if isinstance(mask, np.ndarray) and mask.ndim == 2:
         values = mask
-    elif (opaque := _opaque(image := _as_image(mask))) is not None:
+    elif (opaque := _opaque(image := _as_image(mask))) is not None and not _is_frame(opaque):
         values = opaque
     elif image.mode.startswith("I"):
         values = np.asarray(image)
     else:
-        values = np.asarray(to_rgb(image)).max(axis=2)
+        values = np.asarray(to_rgb(image)).max(axis=2) * (True if opaque is None else opaque)
     values = values > values.max(initial=0) / 2  # Labels may be 0 and 1 as well as 0 and 255.
     if values.shape != like.shape[:2]:
         raise ShapeHDError(f"the mask is {_size(values)} pixels, but its image is {_size(like)}")
     if not values.any():
         raise ShapeHDError("the mask is empty: the object must be white on black")
+    corners = values[[0, 0, -1, -1], [0, -1, 0, -1]]
+    if corners.sum() >= 3 and border(values).mean() > 0.7 and not values.all():
+        raise ShapeHDError(
+            "the mask seems inverted, since it is white all around: the object must be white on "
+            "black. If the object does fill the image, give a box instead"
+        )
     return values
+
+
+def is_photograph(path: Path) -> bool:
+    """Tell a photo from a mask, in which nearly all pixels are at one of two levels."""
+    try:
+        image = open_image(path)
+    except ShapeHDError:
+        return False
+    if (opaque := _opaque(image)) is not None and not _is_frame(opaque):
+        return False
+    levels = np.asarray(to_rgb(image).resize((64, 64), Image.Resampling.NEAREST)).max(axis=2)
+    is_between = (levels > levels.min() + 24.0) & (levels < levels.max() - 24.0)
+    return bool(is_between.mean() > 0.25)
 
 
 def whitened(rgb: Picture, region: Bool[np.ndarray, "h w"]) -> Picture:
@@ -76,11 +97,13 @@ def read_box(box: Box, like: np.ndarray) -> Bool[np.ndarray, "h w"]:
     return inside
 
 
-def read_depth(depth: Input) -> Float[np.ndarray, "h w"]:
-    """Return a depth map in its own unit, with 0 wherever it has no reading."""
-    values = _depth_file(Path(depth)) if isinstance(depth, str | Path) else np.asarray(depth)
-    if values.ndim == 3 and values.shape[2] == 4:
-        values = values[..., :3] * (values[..., 3:] > 0)
+def read_depth(depth: Input) -> np.ndarray:
+    """Return a depth map's values as they are stored, one a pixel."""
+    values = read_array(Path(depth)) if isinstance(depth, str | Path) else np.asarray(depth)
+    while values.ndim > 2 and len(values) == 1:  # These are a network's batch and channel axes.
+        values = values[0]
+    if values.ndim == 3 and values.shape[2] in (2, 4):
+        values = values[..., :-1] * (values[..., -1:] > 0)
     if (
         values.ndim == 3
         and values.size
@@ -92,6 +115,11 @@ def read_depth(depth: Input) -> Float[np.ndarray, "h w"]:
             f"a depth map has one number a pixel, not {values.dtype} of shape {values.shape}"
         )
     _check_size(values.shape)
+    return values
+
+
+def depth_readings(values: np.ndarray) -> Float[np.ndarray, "h w"]:
+    """Return true depth in its own unit, with 0 wherever it has no reading."""
     readings = np.where(np.isfinite(values) & (values > 0), values, 0).astype(np.float32)
     # A renderer fills the background with its far limit, and some scanners with 65535.
     is_farthest = readings == readings.max()
@@ -100,58 +128,16 @@ def read_depth(depth: Input) -> Float[np.ndarray, "h w"]:
     return readings
 
 
-def pixel_count(path: Path) -> int:
-    """Return the size of an image or a depth map from its header, or 0 if that is unreadable."""
-    with suppress(OSError, ValueError, EOFError, RuntimeError):
-        match path.suffix.lower():
-            case ".npy":
-                return math.prod(np.load(path, allow_pickle=False, mmap_mode="r").shape)
-            case ".exr":
-                return math.prod(_exr_size(path))
-        with path.open("rb") as file:
-            return math.prod(read_header(file).size)
-    return 0
-
-
-def _depth_file(path: Path) -> np.ndarray:
-    try:
-        match path.suffix.lower():
-            case ".npy":
-                return np.load(path, allow_pickle=False, mmap_mode="r")
-            case ".exr":
-                return _exr_depth(path)
-    except (OSError, ValueError, EOFError, RuntimeError) as error:
-        raise ShapeHDError(f"cannot read the depth map {path}: {error}") from error
-    return np.asarray(open_image(path))
-
-
-def _exr_size(path: Path) -> tuple[int, ...]:
-    import OpenEXR
-
-    with path.open("rb") as file:
-        if file.read(4) != b"v/1\x01":  # The library would print its own complaint.
-            raise ValueError("it is no EXR file")
-    low, high = OpenEXR.File(str(path), header_only=True).header()["dataWindow"]
-    return tuple((high - low + 1).tolist())
-
-
-def _exr_depth(path: Path) -> np.ndarray:
-    """Return the channel that is named as depth, or else all that there is."""
-    import OpenEXR
-
-    _check_size(_exr_size(path))
-    channels = OpenEXR.File(str(path)).channels()
-    named = [name for name in channels if re.search(r"^z$|depth", name, re.IGNORECASE)]
-    if len(names := named or list(channels)) > 1:
-        raise ValueError(f"it is not plain which channel is the depth: {', '.join(names)}")
-    return channels[names[0]].pixels
-
-
 def _as_image(source: Input) -> Image.Image:
     if isinstance(source, Image.Image):
         return ImageOps.exif_transpose(source)
     if not isinstance(source, np.ndarray):
-        return open_image(source)
+        if not is_float_tiff(Path(source)):
+            return open_image(source)
+        source = np.nan_to_num(read_array(Path(source)).astype(np.float32), posinf=0)
+        # Highlights may exceed 1 by a little. Higher values are on an integer type's scale.
+        peak = 1 if source.max() < 8 else 255 if source.max() < 256 else 65535
+        source = (source / peak).clip(0, 1)
     if source.dtype.kind == "f" and source.size and source.min() >= 0 and source.max() <= 1:
         source = (source * 255 + 0.5).astype(np.uint8)
     channels = source.shape[2:] if source.ndim >= 2 and source.size else None
@@ -168,6 +154,14 @@ def _opaque(image: Image.Image) -> Bool[np.ndarray, "h w"] | None:
         return None
     opaque = np.asarray(image.convert("RGBA").getchannel("A")) > 127
     return None if opaque.all() else opaque
+
+
+def _is_frame(opaque: Bool[np.ndarray, "h w"]) -> bool:
+    """Say whether only corners, margins or specks are transparent, as in a screenshot."""
+    if not opaque.any():
+        return False
+    box = opaque[bounds(opaque)]
+    return bool(box.mean() > 0.95 and box.size > 0.6 * opaque.size)
 
 
 def _check_size(sides: tuple[int, ...]) -> None:

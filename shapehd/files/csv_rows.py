@@ -5,9 +5,8 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-import charset_normalizer
-
 from shapehd.errors import ShapeHDError
+from shapehd.files.text import decode_text
 
 MAX_TABLE_BYTES = 1 << 28
 _MAX_TITLE_LINES = 100
@@ -21,7 +20,7 @@ def read_rows(path: Path, *required: Collection[str]) -> Iterator[tuple[int, dic
     """
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise ShapeHDError(f"{path} is past the limit of {MAX_TABLE_BYTES:,} bytes")
-    lines = str(charset_normalizer.from_path(path).best()).splitlines()
+    lines = decode_text(path.read_bytes()).splitlines()
     try:
         top, delimiter, names = _find_header(path, lines, required)
         reader = csv.reader(lines[top + 1 :], delimiter=delimiter, skipinitialspace=True)

@@ -6,6 +6,7 @@ The centre of the pixel in row r and column c is at (c + 0.5, r + 0.5). Angles a
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from jaxtyping import Float
@@ -32,6 +33,13 @@ class Camera:
     elevation: float
     roll: float = 0.0
     fov: float = FOV
+
+    @classmethod
+    def at_distance(cls, azimuth: float, elevation: float, distance: float) -> Self:
+        """Return the upright camera whose lens puts it this far away, as near as lenses allow."""
+        zoom = math.sqrt(max(distance**2 - 0.25, 1e-6) / (DISTANCE**2 - 0.25))
+        fov = math.degrees(2 * math.atan(math.tan(math.radians(FOV / 2)) / zoom))
+        return cls(azimuth, elevation, fov=min(max(fov, FOV_LIMITS[0]), FOV_LIMITS[1]))
 
     @cached_property
     def focal_px(self) -> float:

@@ -17,8 +17,9 @@ from shapehd.errors import ShapeHDError
 Picture = UInt8[np.ndarray, "h w 3"]
 
 MAX_PIXELS = 16384**2
+DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError, RuntimeError)
 _FORMATS = (
-    *("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF", "HEIF", "JPEG2000"),
+    *("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000"),
     *("DDS", "PCX", "PSD", "QOI", "SGI", "TGA"),
 )
 """Pillow's other formats include programs (PostScript), and icons, which decode as they open."""
@@ -42,7 +43,7 @@ def open_image(path: str | Path, max_pixels: int = MAX_PIXELS) -> Image.Image:
                 image.im = Image.new(image.mode, stored_size, None).im
             ImageOps.exif_transpose(image, in_place=True)  # This decodes it too.
             return image
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except (*DECODING_ERRORS, Image.DecompressionBombError) as error:
         reason = getattr(error, "strerror", None) or error
         raise ShapeHDError(f"cannot read the image {path}: {reason}") from error
 
@@ -65,6 +66,11 @@ def read_header(file: IO[bytes]) -> ImageFile.ImageFile:
             if verdict and not isinstance(verdict, str):  # Text says that a codec is missing.
                 file.seek(0)
                 return plugin(file, "")
+    if prefix[4:8] == b"ftyp":  # Registering this plugin would change the host's Pillow.
+        from pi_heif.as_plugin import HeifImageFile
+
+        file.seek(0)
+        return HeifImageFile(file, "")
     raise OSError("it is damaged, or in no known image format")
 
 

@@ -13,6 +13,14 @@ def digest(size: int, crc: int) -> str:
     return f"{size}:{crc}"
 
 
+def digest_of(tree: Tree, entry: Entry) -> str:
+    crc = 0
+    with tree.open(entry) as file:
+        while block := file.read(1 << 20):
+            crc = zlib.crc32(block, crc)
+    return digest(entry.size, crc)
+
+
 class Digests:
     """This cache maps a file's stamp to its digest. Losing it only costs time."""
 
@@ -27,11 +35,7 @@ class Digests:
         if entry.crc is not None:
             return digest(entry.size, entry.crc)
         if entry.stamp not in self._known:
-            crc = 0
-            with tree.open(entry) as file:
-                while block := file.read(1 << 20):
-                    crc = zlib.crc32(block, crc)
-            self._known[entry.stamp] = digest(entry.size, crc)
+            self._known[entry.stamp] = digest_of(tree, entry)
         return self._used.setdefault(entry.stamp, self._known[entry.stamp])
 
     def save(self) -> None:

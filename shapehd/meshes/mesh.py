@@ -4,6 +4,7 @@ import itertools
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -38,6 +39,13 @@ class Mesh:
     """These axes of the file became the world's up and front."""
     repairs: str = ""
     """This says which faces were removed as debris."""
+
+    @classmethod
+    def plain(cls, triangles: Float[np.ndarray, "n 3 3"], texture: Texture | None = None) -> Self:
+        """Return a mesh of one material, without the degenerate ones of `triangles`."""
+        count = len(faces := triangles[_is_nondegenerate(triangles)].astype(np.float32))
+        uv, sides = np.zeros((count, 2, 3, 2), np.float32), np.zeros((count, 2), int)
+        return cls(faces, uv, sides, (texture,))
 
     @cached_property
     def areas(self) -> Float[np.ndarray, "n 3"]:
@@ -146,9 +154,4 @@ def _wireframe(triangles: Float[np.ndarray, "n 3 3"], texture: Texture | None) -
         )
         for tip, (end, sign) in itertools.product(tips, [(0, 1), (1, -1)])
     ]
-    faces = to_world(np.concatenate(ribbons), "y", "-z")
-    faces = faces[_is_nondegenerate(faces)]
-    count = len(faces)
-    return Mesh(
-        faces, np.zeros((count, 2, 3, 2), np.float32), np.zeros((count, 2), int), (texture,)
-    )
+    return Mesh.plain(to_world(np.concatenate(ribbons), "y", "-z"), texture)

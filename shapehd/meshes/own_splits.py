@@ -6,11 +6,9 @@ from pathlib import Path
 from shapehd.config import SourceConfig
 from shapehd.errors import ShapeHDError
 from shapehd.files.csv_rows import read_rows
-from shapehd.meshes.sources import Source
+from shapehd.files.text import folded
+from shapehd.meshes.layouts import SPLIT_NAMES, Source
 from shapehd.progress import say
-
-SPLIT_NAMES = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-SPLIT_NAMES |= {"val": "val", "valid": "val", "validation": "val"}
 
 
 def own_splits(
@@ -24,7 +22,7 @@ def own_splits(
         table = (root.parent if root.is_file() else root) / "all.csv"
     if table:
         listed = _read_table(table)
-        found = (listed.get(s.model) or listed.get(s.shape_id.lower()) for s in sources)
+        found = (listed.get(folded(s.model)) or listed.get(folded(s.shape_id)) for s in sources)
     else:
         found = (_from_folders(source.shape_id) for source in sources)
     splits = {source.shape_id: split for source, split in zip(sources, found, strict=True) if split}
@@ -46,7 +44,8 @@ def _read_table(path: Path) -> dict[str, str]:
         raise ShapeHDError(f"there is no {path}: a split is random, source, or a CSV file")
     splits: dict[str, str] = {}
     for number, cells in read_rows(path, ["split"], ["modelId", "shape_id"]):
-        name, split = cells.get("modelid", cells.get("shapeid", "")).lower(), cells["split"].lower()
+        name = folded(cells.get("modelid", cells.get("shapeid", ""))).replace("\\", "/")
+        split = cells["split"].lower()
         if not name:
             continue
         if split not in SPLIT_NAMES:

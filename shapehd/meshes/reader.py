@@ -11,7 +11,7 @@ from jaxtyping import UInt8
 from PIL import Image
 
 from shapehd.errors import ShapeHDError
-from shapehd.images import read_header, to_rgb
+from shapehd.images import DECODING_ERRORS, read_header, to_rgb
 from shapehd.meshes.digests import digest
 from shapehd.meshes.limits import MAX_BYTES, MAX_TEXTURE_PIXELS, LimitError
 from shapehd.meshes.tree import Entry, Tree
@@ -117,7 +117,7 @@ class Reader:
                 rgb.putalpha(image.convert("RGBA").getchannel("A"))
         except Image.DecompressionBombError:
             raise too_large from None
-        except (OSError, ValueError, SyntaxError):
+        except DECODING_ERRORS:
             self.missing.add(name)
             return None
         rgb.thumbnail((MAX_TEXTURE_SIDE, MAX_TEXTURE_SIDE), Image.Resampling.BOX)

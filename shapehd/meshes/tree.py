@@ -12,6 +12,7 @@ from shapehd.errors import ShapeHDError
 from shapehd.files import find_files
 from shapehd.files.text import folded
 
+PAIRS_SUFFIXES = (".csv", ".tsv")
 _CODE_PAGES = ("cp1251", "cp1250", "gbk", "shift_jis", "cp949", "big5")
 
 
@@ -39,7 +40,7 @@ class Tree:
         outer = [""] if self._is_zip else find_files(self.root, (*suffixes, ".zip"))
         names, errors = [], {}
         for name in outer:
-            if name.lower().endswith(suffixes):
+            if name.lower().endswith(suffixes) and not name.lower().endswith(".zip"):
                 names.append(name)
                 continue
             try:
@@ -134,5 +135,5 @@ def _normalize(member: str) -> str:
 
 
 def check_root(root: Path) -> None:
-    if not (root.is_dir() or (root.suffix.lower() == ".zip" and root.is_file())):
-        raise ShapeHDError(f"{root} is not a folder or a zip file")
+    if not (root.is_dir() or (root.suffix.lower() in (".zip", *PAIRS_SUFFIXES) and root.is_file())):
+        raise ShapeHDError(f"{root} is not a folder, a zip file or a pairs file")

@@ -1,5 +1,6 @@
 """Partial settings: nested dictionaries, as in a TOML file."""
 
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,12 @@ Settings = dict[str, Any]
 """Changes to a preset."""
 Key = tuple[str, ...]
 """The path to one setting, such as `("source", "up")`."""
+
+_ADVICE = {
+    r"[\u2018\u2019\u201c-\u201e]": ". Its quotes must be straight ones",
+    r'"[^"\n]*\\': ". Put a path with backslashes in single quotes",
+    r"=\s*\d+,\d": ". Write numbers with a decimal point",
+}
 
 
 def merge(*layers: Settings) -> Settings:
@@ -41,7 +48,10 @@ def nest(flat: dict[Key, Any]) -> Settings:
 
 
 def read_settings(path: Path) -> Settings:
+    from shapehd.files.text import decode_text  # This module is imported for `--help`.
+
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except ValueError as error:
-        raise ShapeHDError(f"{path} is not a UTF-8 TOML file: {error}") from error
+        return tomllib.loads(text := decode_text(path.read_bytes()))
+    except tomllib.TOMLDecodeError as error:
+        advice = next((advice for sign, advice in _ADVICE.items() if re.search(sign, text)), "")
+        raise ShapeHDError(f"{path} is not a TOML file: {error}{advice}") from error

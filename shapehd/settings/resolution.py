@@ -23,7 +23,9 @@ from shapehd.workspace import Workspace
 
 Flat = dict[Key, Any]
 
-_OF_THE_FILES = {("source", name) for name in ("up", "front", "axes", "split")}
+_OF_THE_FILES = {
+    ("source", name) for name in ("up", "front", "axes", "align", "reference", "split")
+}
 """These are facts about one source's files, and never apply to another source."""
 _BACKGROUNDS = {("render", "hdri"), ("render", "photos")}
 

@@ -1,7 +1,8 @@
 """Shards are immutable Arrow files of views or of grids.
 
 Each carries a `Record` of every shape's inputs, so the shards alone say which work is done.
-A shard of `skips` has records and no rows.
+A shard of `skips` has records and no rows. One of `probes` has what a first reading of each mesh
+found, before any view or grid is made.
 """
 
 import hashlib
@@ -37,7 +38,8 @@ FORMAT_VERSION = 1
 
 Part = Literal["views", "grids"]
 PARTS: tuple[Part, ...] = get_args(Part)
-Kind = Part | Literal["skips"]
+Work = Part | Literal["probes"]
+Kind = Work | Literal["skips"]
 Row = dict[str, Any]
 
 VIEW_COLUMNS = pa.schema(
@@ -56,6 +58,7 @@ CAMERA_COLUMNS = ["azimuth", "elevation", "roll", "fov"]
 PAPER_CAMERA = {"fov": FOV, "roll": 0.0}
 """The files of release 0.1 lack these columns, and are read as having these values."""
 _PAYLOAD = {"views": ("rgb", "geometry", "intrinsics", "world_to_camera"), "grids": ("occupancy",)}
+_PAYLOAD |= {"probes": ("descriptor",)}
 
 
 class DamagedShardError(ShapeHDError):
@@ -79,6 +82,11 @@ class Record:
     triangles: int = 0
     signature: list[float] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
+    axes: str = ""
+    """These are the file's up and front, as `UP,FRONT`."""
+    repairs: str = ""
+    revision: int = 0
+    """This is the revision of the parsers that read the mesh, or for a probe the one it needs."""
     reason: str = ""
     """A skipped shape has a reason."""
     shard: str = ""
@@ -97,6 +105,10 @@ def view_row(view: View, background: Background) -> Row:
 
 def grid_row(occupancy: Bool[np.ndarray, "128 128 128"]) -> Row:
     return _with_checksum(occupancy=zstandard.compress(np.packbits(occupancy).tobytes()))
+
+
+def probe_row(descriptor: bytes) -> Row:
+    return _with_checksum(descriptor=descriptor)
 
 
 def _with_checksum(**payload: bytes) -> Row:
@@ -191,7 +203,10 @@ class Shard:
         bits = np.frombuffer(zstandard.decompress(self._payload("grids", row)[0]), np.uint8)
         return bits.reshape(GRID_SIZE, GRID_SIZE, -1)
 
-    def _payload(self, part: Part, row: int) -> list[bytes]:
+    def descriptor(self, row: int) -> bytes:
+        return self._payload("probes", row)[0]
+
+    def _payload(self, part: Work, row: int) -> list[bytes]:
         payload = [self.table[column][row].as_py() for column in _PAYLOAD[part]]
         if _checksum(*payload) != self.table["checksum"][row].as_py():
             raise DamagedShardError(self.path)

@@ -12,16 +12,16 @@ import pyarrow.parquet as pq
 
 from shapehd.errors import DamagedFileError, ShapeHDError
 from shapehd.files import read_manifest, replacing, write_json
-from shapehd.meshes.sources import Source
+from shapehd.meshes.layouts import Source
 from shapehd.seeds import fingerprint
 from shapehd.store.dataset import MANIFEST, STATE_MANIFEST, Dataset
 from shapehd.store.shards import (
     FORMAT_VERSION,
     PARTS,
     VIEW_COLUMNS,
-    Part,
     Record,
     Shard,
+    Work,
     read_records,
     shard_paths,
 )
@@ -49,7 +49,7 @@ def read_ledger(folder: Path) -> pd.DataFrame:
 def commit_state(
     folder: Path,
     sources: Sequence[Source],
-    made: Mapping[Part, Mapping[str, Record]],
+    made: Mapping[Work, Mapping[str, Record]],
     skipped: Mapping[str, str],
     given: GivenSplits | None,
 ) -> Dataset:
@@ -72,6 +72,9 @@ def commit_state(
             "triangles": [record.triangles for record in either],
             "missing_files": [len(record.missing) for record in views],
             "missing_names": ["\n".join(record.missing) for record in views],
+            "axes": [r.axes or f"{s.up},{s.front}" for s, r in zip(sources, either, strict=True)],
+            "turned": [source.axes == "found" for source in sources],
+            "repairs": [v.repairs or g.repairs for v, g in zip(views, grids, strict=True)],
             "views": [record.rows for record in views],
             "has_grid": [record.rows > 0 for record in grids],
         }
@@ -90,7 +93,7 @@ def commit_state(
 
     public = ["shape_id", "category", "split", "source", "group", "views", "has_grid", "triangles"]
     tables = {
-        "shapes": table[[*public, "missing_files", "missing_names"]],
+        "shapes": table[[*public, "missing_files", "missing_names", "axes", "turned", "repairs"]],
         "places": table[["shape_id", "views", *table.filter(regex="^(view|grid)_")]],
         "skipped": pd.DataFrame(sorted(skipped.items()), columns=["source", "reason"], dtype=str),
     }

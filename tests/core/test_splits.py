@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from shapehd.config import SourceConfig
 from shapehd.errors import ShapeHDError
+from shapehd.meshes.layouts import Source
 from shapehd.meshes.own_splits import own_splits
-from shapehd.meshes.sources import Source
 from shapehd.store.splits import LEDGER_COLUMNS, assign_splits, check_given, leaks, update_ledger
 
 EMPTY = pd.DataFrame(columns=LEDGER_COLUMNS)

@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 import shapehd
 from shapehd.geometry.cameras import Camera
 from shapehd.geometry.voxel_surface import VoxelSurface
-from shapehd.meshes.sources import Source
+from shapehd.meshes.layouts import Source
 from shapehd.store import shards
 from shapehd.store.shards import PARTS, Record, grid_row, read_records, view_row, write_shard
 from shapehd.store.states import commit_state

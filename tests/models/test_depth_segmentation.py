@@ -6,7 +6,7 @@ from scipy import ndimage
 
 from shapehd import ShapeHDError
 from shapehd.models.inference.depth_segmentation import segment_object
-from shapehd.models.inference.inputs import read_box, read_depth
+from shapehd.models.inference.inputs import depth_readings, read_box, read_depth
 
 
 def room():
@@ -51,12 +51,12 @@ def test_an_exr_file_gives_its_depth_whatever_fills_the_background(tmp_path, nam
     if "Z" in names:
         channels["RGB"] = np.ones((240, 320, 3), np.float32)
     OpenEXR.File({}, channels).write(str(tmp_path / "a.EXR"))
-    assert (read_depth(tmp_path / "a.EXR") == np.float32(scene * ball)).all()
+    assert (depth_readings(read_depth(tmp_path / "a.EXR")) == np.float32(scene * ball)).all()
 
 
 def test_a_scanners_65535_is_a_hole(tmp_path):
     Image.fromarray(np.uint16([[0, 0, 0], [900, 65535, 0]])).save(tmp_path / "a.png")
-    assert read_depth(tmp_path / "a.png").tolist() == [[0, 0, 0], [900, 0, 0]]
+    assert depth_readings(read_depth(tmp_path / "a.png")).tolist() == [[0, 0, 0], [900, 0, 0]]
 
 
 @pytest.mark.parametrize("name", ["a.exr", "a.npy", "a.png"])

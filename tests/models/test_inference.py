@@ -113,7 +113,7 @@ def test_a_depth_map_is_the_same_in_any_unit_kind_or_file(model, view, tmp_path)
         (lambda m, v: m.complete(np.ones((2, 99_999))), "limit of 16384"),
         (lambda m, v: m.complete(0 * v.ray_depth), "no object"),
         (lambda m, v: m.complete(v.rgb), "one number a pixel"),
-        (lambda m, v: m.complete(v.ray_depth, kind="disparity"), "'z' or 'ray'"),
+        (lambda m, v: m.complete(v.ray_depth, kind="inverse"), "'z', 'ray', 'relative'"),
         (lambda m, v: load_model("nowhere"), "no trained model"),
         (lambda m, v: load_model("models:/shapehd@champion", workspace="nowhere"), "no registry"),
     ],

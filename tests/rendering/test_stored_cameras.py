@@ -15,7 +15,7 @@ from shapehd.evaluation.dataset_qa.check import find_fault
 from shapehd.flows.build.export import export
 from shapehd.flows.build.jobs import Job
 from shapehd.geometry.cameras import FOV, unproject
-from shapehd.meshes.sources import Source
+from shapehd.meshes.layouts import Source
 from shapehd.render.variant import FAST
 from shapehd.store.dataset import Dataset
 from shapehd.store.shards import CAMERA_COLUMNS, PARTS, read_records, shard_paths

@@ -1,0 +1,1 @@
+"""Importing views that were rendered or photographed elsewhere, in place of rendering them."""

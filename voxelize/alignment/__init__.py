@@ -1,0 +1,1 @@
+"""Finding each shape's up and front from its grid, and from the rest of its category."""
