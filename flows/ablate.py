@@ -25,8 +25,10 @@ from shapehd.workspace import Workspace
 
 Ablation = Literal["naturalness", "sketches", "refinement"]
 
+_WITHOUT_PRIOR: Settings = {"finetune": {"alpha": 0}, "network": {"denoiser_width": 0}}
+"""A model's prior is its critic's naturalness loss, its denoiser, or both."""
 _VARIANTS: dict[Ablation, tuple[str, Settings]] = {
-    "naturalness": ("without-naturalness", {"finetune": {"alpha": 0}}),
+    "naturalness": ("without-naturalness", _WITHOUT_PRIOR),
     "sketches": ("direct", {"network": {"direct": True}}),
 }
 
@@ -86,7 +88,7 @@ def _config_to_ablate(workspace: Workspace, resolved: ResolvedSettings) -> Confi
 
 
 def _check(parts: Sequence[Ablation], config: Config) -> None:
-    if "naturalness" in parts and not config.finetune.steps:
+    if "naturalness" in parts and config.stages[-1] == "shape":
         raise ShapeHDError("this model has no naturalness loss to leave out: finetune.steps is 0")
     if "sketch" not in config.stages and set(parts) - {"naturalness"}:
         raise ShapeHDError("this model is direct: it has no sketches, and cannot refine")

@@ -69,7 +69,10 @@ def train(
     ):
         data = Dataset(space.dataset, state)
         config = warm_start.prepared(space, warm_start.with_network(space, resolved), data).config
-        trainer, names = Trainer(space, config, data), [stage] if stage else config.stages
+        trainer, names = (
+            Trainer(space, config, data),
+            config.stages_named(stage) if stage else config.stages,
+        )
         for split in ("train", "val"):
             trainer.data.examples(split)
         if not trainer.is_finished():

@@ -3,15 +3,17 @@
 The wrapper that is stored with every registered version imports this module by its name.
 """
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, get_args
 
 import numpy as np
 import torch
 from jaxtyping import Bool, Float
-from torch import Tensor
+from torch import nn
 
 from shapehd.config import InputKind, NetworkConfig
 from shapehd.errors import DamagedFileError, ShapeHDError
@@ -28,26 +30,31 @@ from shapehd.models.inference.detection import (
     find_by_silhouette,
     fitted_box,
 )
+from shapehd.models.inference.input_views import InputView
 from shapehd.models.inference.inputs import (
     Box,
     Input,
     object_region,
+    per_view,
     read_box,
     read_depth,
     read_mask,
     read_photo,
     whitened,
 )
+from shapehd.models.inference.point_clouds import read_points, scanned_depth
+from shapehd.models.inference.prediction import Predictor
 from shapehd.models.networks.factory import make_shape_net, make_sketch_net
-from shapehd.models.networks.interfaces import ShapeContext, ShapeNetwork, SketchNetwork
+from shapehd.models.networks.interfaces import ShapeNetwork, SketchNetwork
 from shapehd.models.networks.layers import fused_for_inference
 from shapehd.models.networks.output_frames import output_frame
-from shapehd.models.preprocess import Crop, DepthKind, depth_input, image_input
-from shapehd.models.recognition.dinov2 import Dinov2
+from shapehd.models.preprocess import Crop, DepthKind, image_input
+from shapehd.models.prior.denoiser import Denoiser
+from shapehd.models.prior.exemplars import Exemplars
+from shapehd.models.prior.guidance import ShapePrior
+from shapehd.models.recognition.dinov2 import Dinov2, load_dinov2
 from shapehd.models.recognition.network import Recognition
 from shapehd.models.recognition.recogniser import Recogniser
-from shapehd.models.refinement.loop import ReprojectionLoss, refine_code, refine_pose
-from shapehd.models.refinement.pose_search import Pose, search_pose
 from shapehd.models.shape import Shape
 from shapehd.models.storage.catalogue import MANIFEST, WEIGHTS, weights_folder
 from shapehd.models.storage.checkpoints import (
@@ -62,9 +69,6 @@ from shapehd.store.view import View
 INPUTS: tuple[InputKind, ...] = get_args(InputKind)
 NO_OBJECT = "no object was found in the image, of a kind that the model knows: give a mask or a box"
 
-_RECOGNITION_WEIGHT = 0.4
-"""The share of a photo's occupancy that comes from recognition. The rest is from the sketch."""
-
 
 @dataclass
 class Model:
@@ -75,6 +79,7 @@ class Model:
     device: torch.device
     recogniser: Recogniser | None = None
     """Only a model with a DINOv2 backbone has one."""
+    prior: ShapePrior | None = None
     level: float = 0.5
     """The occupancy at which surfaces are extracted. These three are set on validation shapes."""
     min_confidence: float = 0
@@ -89,7 +94,8 @@ class Model:
 
     def __post_init__(self) -> None:
         self._sketch_net = self.sketch_net and fused_for_inference(self.sketch_net, self.device)
-        self._shape_net = fused_for_inference(self.shape_net, self.device)
+        shape_net = fused_for_inference(self.shape_net, self.device)
+        self._predictor = Predictor(self.network, shape_net, self.recogniser, self.prior)
 
     @property
     def inputs(self) -> tuple[InputKind, ...]:
@@ -101,27 +107,20 @@ class Model:
 
     def reconstruct(
         self,
-        image: Input,
-        mask: Input | None = None,
+        image: Input | Sequence[Input],
+        mask: Input | Sequence[Input | None] | None = None,
         *,
-        box: Box | None = None,
+        box: Box | Sequence[Box | None] | None = None,
         refine: bool = False,
     ) -> Shape:
         """Return the shape of the object in a photo: a path, an array or a Pillow image.
 
         A `mask`, the photo's own transparency, or a `box` of (left, top, right, bottom) pixels
         picks the object out. Otherwise the most prominent one is taken. `refine` then fits the
-        shape to its sketch.
+        shape to its sketch. Several photos of one object come as a list, and so may the others.
         """
-        rgb, opaque = read_photo(image)
-        chosen = opaque if mask is None else read_mask(mask, rgb)
-        region = object_region(chosen, None if box is None else read_box(box, rgb))
-        if chosen is not None and region is not None:
-            rgb = whitened(rgb, region)
-        seen = self.detect(rgb, region)
-        if _is_blank(rgb, region) or (region is None and seen.confidence < self.min_confidence):
-            raise ShapeHDError(NO_OBJECT)
-        return self._shape(seen, rgb, refine)
+        views = [self._photo_view(*each) for each in per_view(image, mask, box)]
+        return self._predictor.shape(views, self.level, refine)
 
     def find_objects(self, image: Input) -> list[Box]:
         """Return a box for each object of a known kind in a photo, the most prominent first."""
@@ -145,32 +144,25 @@ class Model:
 
     def complete(
         self,
-        depth: Input,
-        mask: Input | None = None,
+        depth: Input | Sequence[Input],
+        mask: Input | Sequence[Input | None] | None = None,
         *,
-        box: Box | None = None,
+        box: Box | Sequence[Box | None] | None = None,
         kind: FileDepthKind | None = None,
         focal_px: float | None = None,
         refine: bool = False,
     ) -> Shape:
-        """Return the whole shape of which a depth map, in any unit, shows one side.
+        """Return the whole shape of which a depth map or point cloud, in any unit, shows a side.
 
         The object is wherever the map has a reading, unless a `mask` or a `box` picks it out of a
         scene. Without `focal_px`, a square map is taken to span 34 degrees, as in training, and
-        any other 58, as a scanner's. Without a `kind`, it must look like z-depth.
+        any other 58, as a scanner's. Without a `kind`, it must look like z-depth. Several views of
+        one object come as a list.
         """
         if focal_px is not None and not 0 < focal_px < np.inf:
             raise ShapeHDError(f"the focal length must be positive, not {focal_px}")
-        values = read_depth(depth)
-        focal_px = focal_px or assumed_focal_px(*values.shape)
-        z_depth = object_z_depth(
-            values,
-            kind,
-            None if mask is None else read_mask(mask, values),
-            None if box is None else read_box(box, values),
-            focal_px,
-        )
-        return self._from_depth(z_depth, "z", focal_px, refine)
+        views = [self._scan_view(*each, kind, focal_px) for each in per_view(depth, mask, box)]
+        return self._predictor.shape(views, self.level, refine)
 
     def predict(self, view: View, source: InputKind, *, refine: bool = False) -> Shape:
         """Return what `reconstruct` or `complete` makes of a stored view, however poor the view.
@@ -180,8 +172,8 @@ class Model:
         to_viewer = world_to_viewer(view.world_to_camera)
         if source == "image":
             return self.predict_photo(view.rgb, None, to_viewer, refine=refine)
-        shape = self._from_depth(view.ray_depth, "ray", view.intrinsics[0, 0], refine)
-        return self.in_world(shape, to_viewer)
+        seen = self._depth_view(view.ray_depth, "ray", view.intrinsics[0, 0])
+        return self.in_world(self._predictor.shape([seen], self.level, refine), to_viewer)
 
     def predict_photo(
         self,
@@ -192,7 +184,8 @@ class Model:
         refine: bool = False,
     ) -> Shape:
         """Do the same for a benchmark's photo, whose object lies in `region` if that is given."""
-        return self.in_world(self._shape(self.detect(rgb, region), rgb, refine), to_viewer)
+        seen = InputView.of_photo(rgb, self.detect(rgb, region))
+        return self.in_world(self._predictor.shape([seen], self.level, refine), to_viewer)
 
     def detect(self, rgb: Picture, region: Bool[np.ndarray, "h w"] | None = None) -> Detection:
         size = self.network.image_size
@@ -207,48 +200,59 @@ class Model:
         occupancy = output_frame(self.network).to_world(shape.occupancy, to_viewer)
         return replace(shape, occupancy=occupancy)
 
-    def _from_depth(
-        self, depth: Float[np.ndarray, "h w"], kind: DepthKind, focal_px: float, refine: bool
-    ) -> Shape:
+    def _photo_view(self, image: Input, mask: Input | None, box: Box | None) -> InputView:
+        rgb, opaque = read_photo(image)
+        chosen = opaque if mask is None else read_mask(mask, rgb)
+        region = object_region(chosen, None if box is None else read_box(box, rgb))
+        if chosen is not None and region is not None:
+            rgb = whitened(rgb, region)
+        if _is_blank(rgb, region):
+            raise ShapeHDError(NO_OBJECT)
+        if (seen := self.detect(rgb, region)).confidence < self.min_confidence and region is None:
+            raise ShapeHDError(NO_OBJECT)
+        return InputView.of_photo(rgb, seen)
+
+    def _scan_view(
+        self,
+        scan: Input,
+        mask: Input | None,
+        box: Box | None,
+        kind: FileDepthKind | None,
+        focal_px: float | None,
+    ) -> InputView:
+        if (points := read_points(scan)) is not None:
+            if mask is not None or box is not None:
+                raise ShapeHDError("a point cloud has no pixels, so it takes no mask and no box")
+            z_depth, own_focal_px, axes = scanned_depth(points)
+            return self._depth_view(z_depth, "z", own_focal_px, axes)
+        values = read_depth(scan)
+        focal_px = focal_px or assumed_focal_px(*values.shape)
+        z_depth = object_z_depth(
+            values,
+            kind,
+            None if mask is None else read_mask(mask, values),
+            None if box is None else read_box(box, values),
+            focal_px,
+        )
+        return self._depth_view(z_depth, "z", focal_px)
+
+    def _depth_view(
+        self,
+        depth: Float[np.ndarray, "h w"],
+        kind: DepthKind,
+        focal_px: float,
+        axes: np.ndarray | None = None,
+    ) -> InputView:
         if "depth" not in self.inputs:
             raise ShapeHDError("this model is direct: it reads photos, and no depth maps")
-        crop, size = Crop.around(depth > 0), self.network.image_size
-        sketch = depth_input(depth, kind, focal_px, crop, size).to(self.device)
-        return self._shape(Detection(sketch, sketch, 1), None, refine)
-
-    def _shape(self, seen: Detection, photo: Picture | None, refine: bool) -> Shape:
-        sketch, context = seen.sketch, ShapeContext(features=seen.features)
-        recognised = None
-        # The query decoder's shapes are symmetric, and a user's own network is scored alone.
-        if self.recogniser and seen.features is not None and self.network.can_lift:
-            recognised = self.recogniser.logits(seen.features).sigmoid()
-
-        def shape(logits: Float[Tensor, "1 128 128 128"]) -> Shape:
-            occupancy = logits.sigmoid()
-            if recognised is not None:
-                occupancy = occupancy.lerp(recognised, _RECOGNITION_WEIGHT)
-            maps = None if sketch is None else sketch.cpu().numpy()
-            return Shape(occupancy[0].cpu().numpy(), self.level, maps, photo)
-
-        if not refine:
-            maps = seen.image if sketch is None else sketch
-            return shape(self._shape_net.predict(maps[None], context).logits)
-        if sketch is None:
-            raise ShapeHDError("this model is direct: it has no sketch to refine against")
-        code, decode, similarity = self._shape_net.encode(sketch[None].contiguous(), context)
-        first = shape(decode(code))
-        if similarity:
-            pose = Pose.from_similarity(similarity)
-        else:
-            solid = first.occupancy >= first.surface_level
-            pose = search_pose(solid, sketch, output_frame(self.network).camera_angles)
-        pose = refine_pose(pose, torch.from_numpy(first.occupancy), sketch.cpu())
-        return shape(decode(refine_code(decode, code, ReprojectionLoss(sketch, pose))))
+        return InputView.of_depth(depth, kind, focal_px, self.network.image_size, self.device, axes)
 
     def save(self, folder: Path) -> None:
         networks: dict[str, Any] = {"sketch_net": self.sketch_net, "shape_net": self.shape_net}
         if recogniser := self.recogniser:
-            networks |= {"backbone": recogniser.backbone, "recognition": recogniser.network}
+            networks |= {"backbone": recogniser.backbone(), "recognition": recogniser.network}
+        if self.prior:
+            networks |= {"denoiser": self.prior.denoiser, "exemplars": self.prior.exemplars}
         save_networks(
             folder / WEIGHTS, {name: net for name, net in networks.items() if net is not None}
         )
@@ -281,12 +285,28 @@ class Model:
             if "depth" in network.inputs:
                 parts["sketch_net"] = make_sketch_net(network)
             if network.uses_dinov2:
-                parts |= {"backbone": Dinov2().half(), "recognition": Recognition(network)}
+                parts["recognition"] = Recognition(network)
+            if network.denoiser_width:
+                parts |= {"denoiser": Denoiser(network), "exemplars": Exemplars()}
         load_networks(folder / WEIGHTS, parts, assign=is_ours)
-        on, recogniser = select_device(device), None
-        if network.uses_dinov2:
-            recogniser = Recogniser(parts["backbone"], parts["recognition"], on)
-        return cls(parts.get("sketch_net"), parts["shape_net"], network, on, recogniser, **manifest)
+        nn.ModuleDict(parts).float()  # The bundled model is stored in float16.
+        on, recogniser, prior = select_device(device), None, None
+        if source := manifest.pop("backbone", None):
+            recogniser = Recogniser(partial(_fetched_backbone, source), parts["recognition"], on)
+        elif network.uses_dinov2:
+            with torch.device("meta"):
+                backbone = Dinov2()
+            load_networks(folder / WEIGHTS, {"backbone": backbone}, assign=True)
+            recogniser = Recogniser(lambda: backbone, parts["recognition"], on)
+        if network.denoiser_width:
+            prior = ShapePrior(parts["denoiser"], parts["exemplars"], on)
+        sketch_net, shape_net = parts.get("sketch_net"), parts["shape_net"]
+        return cls(sketch_net, shape_net, network, on, recogniser, prior, **manifest)
+
+
+def _fetched_backbone(source: str) -> Dinov2:
+    remedy = "It is needed once, for photos: connect, or copy in another machine's HF_HOME folder."
+    return load_dinov2(source, remedy)
 
 
 def read_model_manifest(folder: Path) -> dict[str, Any]:

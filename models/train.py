@@ -45,7 +45,8 @@ def _train(arguments: argparse.Namespace) -> None:
             if is_first:
                 resolved.announce(*resolved.TRAINING)
             trainer = Trainer(workspace, resolved.config, data)
-            for name in [arguments.stage] if arguments.stage else trainer.config.stages:
+            config, stage = trainer.config, arguments.stage
+            for name in config.stages_named(stage) if stage else config.stages:
                 trainer.train(name)
             if is_first and trainer.is_finished():
                 print(f"Model {trainer.model_folder.name} is in {trainer.model_folder}")

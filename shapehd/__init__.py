@@ -41,21 +41,24 @@ def load_grid(path: str | Path) -> np.ndarray:
 
 
 def load_model(
-    source: str | Path = DEFAULT_WORKSPACE,
+    source: str | Path | None = None,
     *,
     workspace: str | Path = DEFAULT_WORKSPACE,
     device: str = "auto",
 ) -> Model:
     """Load a workspace's newest model, a weights folder, or `models:/shapehd@champion`.
 
+    "pretrained" is the bundled model. With no `source`, it stands in where `workspace` has none.
+
     A `models:/` address is looked up in MLflow's configured registry, or else in `workspace`'s, and
     so is a model's name or id. `device` is `cpu`, `cuda`, `cuda:N`, or `auto` for a GPU if there is
     one. No code that comes with the model is run.
     """
     from shapehd.models.model import Model
-    from shapehd.models.storage.catalogue import weights_folder
+    from shapehd.models.storage.catalogue import default_model, weights_folder
     from shapehd.workspace import Workspace
 
+    source = source or default_model(Workspace(workspace))
     if not str(source).startswith("models:/"):
         return Model.load(weights_folder(source, Workspace(workspace)), device)
     from shapehd.flows.orchestration.telemetry import without_telemetry

@@ -386,6 +386,14 @@ class Config(Section):
         """The stages before `shape`, which a model needs in order to read photos."""
         return self.stages[: self.stages.index("shape")]
 
+    def stages_named(self, name: StageName) -> list[StageName]:
+        """Return what a command for one stage trains. The paper's four always give a model."""
+        if "denoiser" in self.stages and name in ("prior", "finetune"):
+            if name not in self.stages:
+                return ["denoiser"]
+            return ["finetune", "denoiser"] if name == "finetune" else [name]
+        return self.photo_stages if name == "sketch" and name in self.stages else [name]
+
     @property
     def shape_stage(self) -> StageName:
         """The last stage that trains the shape network."""

@@ -1,12 +1,14 @@
 """The connected components of a shape. Voxels connect by their faces."""
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 from scipy import ndimage
 
 from shapehd.voxelize.surface import bounds
 
 _ONE_PIECE = 0.99
+_CRUMB = 0.05
+"""A component with less than this fraction of the largest's voxels is a crumb."""
 
 
 def largest_share(solid: Bool[np.ndarray, "x y z"]) -> float:
@@ -19,6 +21,20 @@ def largest_share(solid: Bool[np.ndarray, "x y z"]) -> float:
 
 def is_one_piece(solid: Bool[np.ndarray, "x y z"]) -> bool:
     return largest_share(solid) >= _ONE_PIECE
+
+
+def without_crumbs(
+    occupancy: Float[np.ndarray, "x y z"], level: float
+) -> Float[np.ndarray, "x y z"]:
+    """Return a copy in which small components are emptied, and closed cavities are filled."""
+    cleaned = occupancy.astype(np.float32)
+    if (solid := cleaned > level).any():
+        box = bounds(solid)
+        labels, sizes = _components(solid[box])
+        cleaned[box][solid[box] & (sizes < _CRUMB * sizes.max())[labels]] = 0
+        air, _ = ndimage.label(np.pad(cleaned[box] <= level, 1, constant_values=True))
+        cleaned[box][air[1:-1, 1:-1, 1:-1] > 1] = cleaned.max()
+    return cleaned
 
 
 def _components(

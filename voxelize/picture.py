@@ -1,15 +1,13 @@
 """Drawing occupancy grids by ray marching, without a renderer."""
 
 import numpy as np
-from jaxtyping import Float, Shaped
+from jaxtyping import Bool, Float, Shaped
 from scipy.ndimage import gaussian_filter, map_coordinates
 
 from shapehd.geometry.cameras import (
-    DISTANCE,
     FOCAL_PX,
     IMAGE_SIZE,
     intrinsics,
-    pixel_rays,
     world_to_camera,
 )
 from shapehd.geometry.frames import to_cells
@@ -22,6 +20,8 @@ GREY = (200, 200, 205)
 _SIZE = 192
 _LIGHT = np.array([-0.35, -0.65, -0.67])
 """This direction points toward the light, in the camera frame."""
+_SELF_OCCLUSION = 2.5
+"""A point this many cells behind the surface that a ray meets first still counts as on it."""
 
 
 def draw_grid(
@@ -33,14 +33,28 @@ def draw_grid(
 ) -> Picture:
     """Draw the isosurface at `level` on white."""
     picture = np.full((_SIZE, _SIZE, 3), 255, np.uint8)
-    if not (inside := occupancy > level).any():
-        return picture
-    box = bounds(inside, margin=3)
-    field = occupancy[box].astype(np.float32)
-    rotation = world_to_camera(azimuth, elevation)[:3, :3]
     camera_matrix = intrinsics(_SIZE, _SIZE, 1.3 * FOCAL_PX * _SIZE / IMAGE_SIZE)
-    rays = pixel_rays(_SIZE, _SIZE, camera_matrix).reshape(-1, 3) @ rotation
-    origin = to_cells(-DISTANCE * rotation[2]) - 0.5 - [side.start for side in box]
+    projection = camera_matrix @ world_to_camera(azimuth, elevation)[:3]
+    hit, colors = shade_grid(occupancy, level, projection, _SIZE, color)
+    picture[hit] = colors
+    return picture
+
+
+def shade_grid(
+    occupancy: Shaped[np.ndarray, "128 128 128"],
+    level: float,
+    projection: Float[np.ndarray, "3 4"],
+    size: int,
+    color: tuple[int, int, int] = BLUE,
+) -> tuple[Bool[np.ndarray, "size size"], Float[np.ndarray, "hits 3"]]:
+    """Return the pixels in which a camera sees the isosurface, and their colours."""
+    if not (occupancy > level).any():
+        return np.zeros((size, size), bool), np.zeros((0, 3))
+    inverse, (rows, columns) = np.linalg.inv(projection[:, :3]), np.indices((size, size)) + 0.5
+    rays = np.stack([columns, rows, np.ones_like(rows)], axis=2).reshape(-1, 3) @ inverse.T
+    rays /= np.linalg.norm(rays, axis=1, keepdims=True)
+    field, origin = _cropped(occupancy, level, -inverse @ projection[:, 3])
+    axes = np.c_[inverse[:, :2], rays.mean(axis=0)]
 
     distance = _ray_march(field, level, origin, rays)
     hit = np.isfinite(distance)
@@ -50,9 +64,28 @@ def draw_grid(
         [map_coordinates(gradient, points, order=1) for gradient in gradients], axis=1
     )
     normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-12
-    light = 0.62 + 0.38 * normals @ (_LIGHT @ rotation)
-    picture.reshape(-1, 3)[hit] = light[:, None] * color
-    return picture
+    light = 0.62 + 0.38 * normals @ (axes / np.linalg.norm(axes, axis=0) @ _LIGHT)
+    return hit.reshape(size, size), light[:, None] * color
+
+
+def is_visible(
+    points: Float[np.ndarray, "n 3"],
+    eye: Float[np.ndarray, "3"],
+    occupancy: Shaped[np.ndarray, "128 128 128"],
+    level: float,
+) -> Bool[np.ndarray, "n"]:
+    """Say which world-frame points on the isosurface no other part of it hides from `eye`."""
+    offsets = (points - eye) * len(occupancy)
+    lengths, (field, origin) = np.linalg.norm(offsets, axis=1), _cropped(occupancy, level, eye)
+    return _ray_march(field, level, origin, offsets / lengths[:, None]) > lengths - _SELF_OCCLUSION
+
+
+def _cropped(
+    occupancy: Shaped[np.ndarray, "128 128 128"], level: float, eye: Float[np.ndarray, "3"]
+) -> tuple[Float[np.ndarray, "x y z"], Float[np.ndarray, "3"]]:
+    """Return the box of cells around a shape, and where a world-frame point lies among them."""
+    box = bounds(occupancy > level, margin=3)
+    return occupancy[box].astype(np.float32), to_cells(eye) - 0.5 - [side.start for side in box]
 
 
 def _ray_march(

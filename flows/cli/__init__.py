@@ -6,14 +6,14 @@ import sys
 from collections.abc import Sequence
 
 from shapehd.errors import ShapeHDError
-from shapehd.flows.cli import building, reconstruct, registry, score, serve, study, training
+from shapehd.flows.cli import app, building, reconstruct, registry, score, serve, study, training
 from shapehd.flows.orchestration.telemetry import disable_telemetry
 
 COMMANDS = (
     training.run,
     building.dataset, building.render, building.voxelize, building.check, building.export,
     training.train, training.evaluate, training.ablate,
-    reconstruct.reconstruct, score.score, study.study, study.tally,
+    reconstruct.reconstruct, app.app, score.score, study.study, study.tally,
     serve.serve, serve.deploy, registry.models, registry.promote, registry.prune,
 )  # fmt: skip
 

@@ -50,10 +50,13 @@ def run(arguments: Namespace) -> None:
 
 
 @command(
-    "train one stage, or all four in order",
+    "train one stage, or all in order",
     WORKSPACE,
     option(
-        "stage", nargs="?", choices=("sketch", "shape", "prior", "finetune"), help="default: all"
+        "stage",
+        nargs="?",
+        choices=("recognition", "sketch", "shape", "prior", "finetune", "denoiser"),
+        help="default: all",
     ),
     setting("--seed", "seed", "N", "of the training (default: 0)"),
     option(

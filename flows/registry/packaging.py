@@ -28,9 +28,9 @@ from shapehd.models.storage import catalogue
 from shapehd.models.training.fingerprint import CodeClosure, top_level_path
 
 REQUIREMENTS = (
-    "charset-normalizer", "filelock", "imagecodecs", "jaxtyping", "joblib", "mlflow", "numpy",
-    "openexr", "pandas", "pi-heif", "pillow", "pydantic", "safetensors", "scikit-image", "scipy",
-    "threadpoolctl", "tifffile", "torch", "tqdm", "trimesh", "zstandard",
+    "charset-normalizer", "fast-simplification", "filelock", "imagecodecs", "jaxtyping", "joblib",
+    "mlflow", "numpy", "openexr", "pandas", "pi-heif", "pillow", "pydantic", "safetensors",
+    "scikit-image", "scipy", "threadpoolctl", "tifffile", "torch", "tqdm", "trimesh", "zstandard",
 )  # fmt: skip
 """What inference imports."""
 
@@ -82,7 +82,8 @@ def _new_version(
     with tempfile.TemporaryDirectory() as scratch:
         # The package is not on PyPI, so it travels along, with any network of the user's own.
         code, packaged = Path(scratch, "shapehd"), Path(scratch, "model")
-        shutil.copytree(shapehd.__path__[0], code, ignore=shutil.ignore_patterns("__pycache__"))
+        unused = shutil.ignore_patterns("__pycache__", "app", catalogue.PRETRAINED)
+        shutil.copytree(shapehd.__path__[0], code, ignore=unused)
         code_version = f"{metadata.version('shapehd')}+{_digest(code.rglob('*.py'))[:12]}"
         networks = [type(network) for network in (model.sketch_net, model.shape_net) if network]
         user_code = {top_level_path(module) for module in CodeClosure(networks).user_modules}

@@ -27,8 +27,9 @@ _LOW, _HIGH = 0.15, 0.4
 
 
 class Detection(NamedTuple):
+    crop: Crop
+    """It is around the object."""
     image: Float[Tensor, "3 s s"]
-    """The crop around the object."""
     sketch: Float[Tensor, "5 s s"] | None
     confidence: float
     """The detector's score or, of the pixels with a silhouette above 0.1, the fraction above 0.9.
@@ -53,7 +54,7 @@ def detect_by_features(
         box, score = PixelBox.around(region), 1
     image, features = box.image(rgb, size).to(recogniser.device), recogniser.features(rgb, [box])
     sketch = network.sketch(image[None], features)[0] if network else None
-    return Detection(image, sketch, score, features)
+    return Detection(box.square(), image, sketch, score, features)
 
 
 def fitted_box(
@@ -92,21 +93,23 @@ def detect_by_silhouette(
     frame = Crop.whole(*rgb.shape[:2]) if region is None else Crop.around(region)
     framed = image_input(rgb, frame, size).to(device)
     if network is None:
-        return Detection(framed, None, 1)
+        return Detection(frame, framed, None, 1)
 
-    def crop_and_sketch(predict: Callable[[Tensor], Tensor], least: float) -> tuple[Tensor, Tensor]:
-        image = framed
+    def crop_and_sketch(
+        predict: Callable[[Tensor], Tensor], least: float
+    ) -> tuple[Crop, Tensor, Tensor]:
+        crop, image = frame, framed
         if region is None:
             crop = Crop.around(silhouette_objects(predict(framed)[4], least)[0]).within(frame, size)
             image = image_input(rgb, crop, size).to(framed)
-        return image, predict(image)
+        return crop, image, predict(image)
 
-    image, sketch = crop_and_sketch(lambda image: network.sketch(image[None])[0], _THRESHOLD)
+    crop, image, sketch = crop_and_sketch(lambda image: network.sketch(image[None])[0], _THRESHOLD)
     confidence = float((sketch[4] > 0.9).sum()) / max(float((sketch[4] > 0.1).sum()), 1)
     if confidence < typical_confidence and (region is None or region[bounds(region)].all()):
-        image, sketch = crop_and_sketch(lambda image: _augmented_sketch(network, image), _LOW)
+        crop, image, sketch = crop_and_sketch(lambda image: _augmented_sketch(network, image), _LOW)
         sketch = _thresholded(sketch)
-    return Detection(image, sketch, confidence)
+    return Detection(crop, image, sketch, confidence)
 
 
 def find_by_silhouette(

@@ -1,6 +1,9 @@
 """Reading the photos, masks and depth maps that users bring, as files or as arrays."""
 
+from collections.abc import Sequence
+from numbers import Real
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -12,10 +15,30 @@ from shapehd.images.arrays import is_float_tiff, read_array
 from shapehd.voxelize.surface import bounds
 
 MAX_SIDE = 16384
+MAX_VIEWS = 32
 
 Input = str | Path | np.ndarray | Image.Image
 Box = tuple[float, float, float, float]
 """Left, top, right and bottom, in pixels."""
+
+
+def per_view(
+    inputs: Input | Sequence[Input], masks: Any, boxes: Any
+) -> list[tuple[Input, Input | None, Box | None]]:
+    """Return each view's input, mask and box. One mask or box stands for those of all the views."""
+    if isinstance(inputs, Input) or not isinstance(inputs, Sequence):
+        return [(inputs, masks, boxes)]
+    if not 1 <= (count := len(inputs)) <= MAX_VIEWS:
+        raise ShapeHDError(f"one object takes from 1 to {MAX_VIEWS} views, not {count}")
+    if masks is None or isinstance(masks, Input):
+        masks = [masks] * count
+    if boxes is None or all(isinstance(edge, Real) for edge in boxes):
+        boxes = [boxes] * count
+    if not len(masks) == len(boxes) == count:
+        raise ShapeHDError(
+            f"there are {count} views, but {len(masks)} masks and {len(boxes)} boxes"
+        )
+    return list(zip(inputs, masks, boxes, strict=True))
 
 
 def read_photo(photo: Input) -> tuple[Picture, Bool[np.ndarray, "h w"] | None]:

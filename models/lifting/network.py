@@ -59,12 +59,13 @@ class LiftedShapeNet(ShapeEncoder):
         self,
         maps: Float[Tensor, "b 5 s s"],
         context: ShapeContext,
-        correct_pose: Callable[[Similarity], Similarity] = lambda estimate: estimate,
+        correct_pose: Callable[[Similarity], Similarity] | None = None,
     ) -> tuple[Float[Tensor, "b code"], Lifted, PoseEstimate]:
         """Return the decoder's two inputs, and the pose at which the sketch was unprojected."""
         code, pyramid = self.code_and_pyramid(maps, context.features)
         pose = self.lifter.pose_head(maps, pyramid, context.pose_targets)
-        pose = pose._replace(to_world=correct_pose(pose.to_world))
+        if correct_pose:
+            pose = pose._replace(to_world=correct_pose(pose.to_world))
         return code, self.lifter(maps, pyramid, pose), pose
 
 

@@ -24,7 +24,8 @@ class CropIntrinsics(NamedTuple):
     down: float = 0
 
     @classmethod
-    def of(cls, crop: Crop, height: int, width: int, focal_px: float) -> Self:
+    def of(cls, crop: Crop, image_shape: tuple[int, ...], focal_px: float) -> Self:
+        height, width = image_shape[:2]
         x, y = crop.left + (crop.side - width) / 2, crop.top + (crop.side - height) / 2
         return cls(crop.side / focal_px, x / focal_px, y / focal_px)
 
@@ -119,7 +120,7 @@ class PoseTargets(NamedTuple):
     """From the camera's frame to the world's."""
 
 
-MIRROR_CAMERA = np.float32([1, -1, 1, 1, -1, -1, -1, 1, 1, -1, 1, 1, 1, -1, 1, 1])
+MIRROR_CAMERA = np.array([1, -1, 1, 1, -1, -1, -1, 1, 1, -1, 1, 1, 1, -1, 1, 1], np.float32)
 """Multiplies a `true_camera` into that of the mirrored view."""
 
 
@@ -134,7 +135,7 @@ def true_camera(
     rays = pixel_directions(rows[inside], columns[inside], view.intrinsics)
     z_depth = ray_depth[rows[inside], columns[inside]] / ray_length(rays)
     mean = z_depth.mean() if len(z_depth) else view.world_to_camera[2, 3]
-    intrinsics = CropIntrinsics.of(crop, *ray_depth.shape, view.intrinsics[0, 0])
+    intrinsics = CropIntrinsics.of(crop, ray_depth.shape, view.intrinsics[0, 0])
     centre = mean * np.array([intrinsics.right, intrinsics.down, 1])
     rotation = view.world_to_camera[:3, :3].T
     translation = rotation @ (centre - view.world_to_camera[:3, 3])

@@ -27,7 +27,7 @@ _FREE_SPACE_WEIGHT, _MANHATTAN_WEIGHT, _PLANE_PRIOR = 3.0, 0.3, 0.01
 _PITCH_DEGREES, _PITCH_TOLERANCE, _PITCH_PRIOR = 6, 0.5, 0.12
 
 
-def refine_pose(
+def refine_by_symmetry(
     sketch: Float[Tensor, "1 5 s s"], intrinsics: CropIntrinsics, estimate: Similarity
 ) -> Similarity:
     seen = PointMap.from_sketch(sketch, 1, intrinsics)

@@ -14,7 +14,7 @@ _REVISIONS = {
 """A model on the hub can change, so the defaults are pinned to the commits that were tested."""
 
 
-def fetch_weights(source: str, setting: str) -> Path:
+def fetch_weights(source: str, setting: str, remedy: str | None = None) -> Path:
     """Return the file of a local path, or of a Hugging Face `NAME` or `NAME@REVISION`."""
     if (path := Path(source)).exists() or path.is_absolute():
         return path / _FILE if path.is_dir() else path
@@ -24,8 +24,11 @@ def fetch_weights(source: str, setting: str) -> Path:
     try:
         return Path(hf_hub_download(name, _FILE, revision=revision or _REVISIONS.get(name)))
     except Exception as error:  # Its HTTP library's errors come through as they are.
+        remedy = remedy or (
+            f'Set {setting} to a folder with its {_FILE}, or imagenet to "" to do without '
+            "pretrained weights."
+        )
         raise ShapeHDError(
-            f"{source} is no folder, and cannot be fetched from Hugging Face. Set {setting} to a "
-            f'folder with its {_FILE}, or imagenet to "" to do without pretrained weights. '
+            f"{source} is no folder, and cannot be fetched from Hugging Face. {remedy} "
             + str(error).partition("\n")[0]
         ) from error

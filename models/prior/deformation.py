@@ -33,15 +33,26 @@ class Fit(NamedTuple):
     shape: Float[Tensor, "a b c"]
     box: tuple[slice, ...]
     knots: Float[Tensor, "1 3 levels knots"]
+    score: float
+    """Its cosine similarity to the occupancy, less a penalty on the deformation."""
 
     def occupancy(self) -> Float[Tensor, "x y z"]:
         """Return the deformed exemplar, in the cells of `box`."""
         size = tuple(span.stop - span.start for span in self.box)
         return _warped(self.shape[None], self.knots, size)[0]
 
+    def points(self) -> Float[Tensor, "n 3"]:
+        """Return world-frame points that fill the deformed exemplar, two cells apart."""
+        size = tuple((span.stop - span.start) // 2 or 1 for span in self.box)
+        cells = (_warped(self.shape[None], self.knots, size)[0] > 0.1).nonzero()
+        starts, stops = torch.tensor([(span.start, span.stop) for span in self.box]).T
+        return (starts + (cells + 0.5) * (stops - starts) / torch.tensor(size)) / GRID_SIZE - 0.5
+
 
 def fit_exemplars(exemplars: Exemplars, occupancy: Float[Tensor, "128 128 128"]) -> list[Fit]:
-    """Return the exemplars that fit an occupancy best once they are deformed, the best first."""
+    """Return the exemplars that fit an occupancy best once they are deformed."""
+    if not len(exemplars.sizes):
+        return []
     tight = bounds((occupancy >= min(_BOX_LEVEL, 0.6 * occupancy.max().item())).numpy())
     box, starts = [], []
     for span in tight:
@@ -73,8 +84,10 @@ def fit_exemplars(exemplars: Exemplars, occupancy: Float[Tensor, "128 128 128"])
         squares.lerp_(gradient.square(), 1 / (step + 1))
         change.data += _LEARNING_RATE * momentum / (squares.sqrt() + 1e-8)
     knots = start + _symmetric(change.detach())
-    order = final.argsort(descending=True).tolist()
-    return [Fit(shapes[kept[at]], tuple(box), knots[at : at + 1]) for at in order]
+    return [
+        Fit(shapes[index], tuple(box), own, score)
+        for index, own, score in zip(kept.tolist(), knots.split(1), final.tolist(), strict=True)
+    ]
 
 
 def _coarse(box: Float[Tensor, "x y z"]) -> Float[Tensor, "a b c"]:

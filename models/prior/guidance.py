@@ -7,6 +7,8 @@ as gives a shape in one piece.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +27,7 @@ from shapehd.models.prior.estimate import FAINT, smooth_noise, to_logits
 from shapehd.models.prior.exemplars import Exemplars
 from shapehd.models.prior.observation import Observation
 from shapehd.models.prior.window import PATCH_CELLS, Window, unfold
+from shapehd.seeds import seed_for
 from shapehd.voxelize.components import largest_share
 
 Grid = Float[Tensor, "128 128 128"]
@@ -48,6 +51,9 @@ _RECIPES: dict[InputKind, _Recipe] = {
 _WHOLE = 0.999
 _EXEMPLAR_LEVEL, _TRUNCATION = 0.35, 3.0
 _SHARPNESS = 2.0
+_SILHOUETTE_WEIGHT = 0.6
+_TOLERANCE = 0.06
+"""A variant's exemplar scores at most this much less than the best."""
 _VARIANT_NOISE, _VARIANT_WEIGHT = 1.5, 0.8
 
 
@@ -70,13 +76,33 @@ class ShapePrior:
     def likeliest(self, views: Sequence[Estimate]) -> Grid:
         """Return the shape of an object from its views. Its surface is at an occupancy of 0.5."""
         recipe, occupancy = _RECIPES[views[0].seen.source], self._denoised(views)
-        return _guided(occupancy, self._fits(occupancy, skip=0), recipe.level, recipe.weights)
+        logits = _logits(occupancy, recipe.level)
+        is_enough = not recipe.weights[0] and largest_share((logits > 0).numpy()) >= _WHOLE
+        fits = [] if is_enough else self._fits(occupancy, views)
+        return _guided(logits, fits[0] if fits else None, recipe.weights)
 
-    def variant(self, views: Sequence[Estimate], number: int, seed: int) -> Grid:
-        """Return another plausible shape, from a perturbed estimate and another exemplar."""
-        recipe, occupancy = _RECIPES[views[0].seen.source], self._denoised(views, seed)
+    def variants(self, views: Sequence[Estimate], seed: int) -> Iterator[Grid]:
+        """Yield other plausible shapes, each from a perturbed estimate and another exemplar."""
+        recipe, fits = (
+            _RECIPES[views[0].seen.source],
+            self._fits(self._denoised(views), views),
+        )
         weights = sorted({max(weight, _VARIANT_WEIGHT) for weight in recipe.weights})
-        return _guided(occupancy, self._fits(occupancy, skip=number), recipe.level, weights)
+        for number in count(1):
+            logits = _logits(self._denoised(views, seed_for("variant", seed, number)), recipe.level)
+            yield _guided(logits, fits[number % len(fits)] if fits else None, weights)
+
+    def _fits(self, occupancy: Grid, views: Sequence[Estimate]) -> list[Fit]:
+        """Return the exemplars that fit the occupancy and the silhouettes well, the best first."""
+
+        def score(fit: Fit) -> float:
+            points = fit.points()
+            overlap = fmean(view.seen.silhouette_iou(points) for view in views)
+            return fit.score + _SILHOUETTE_WEIGHT * overlap
+
+        fits = fit_exemplars(self.exemplars, occupancy)
+        scores = np.array(list(map(score, fits)))
+        return [fits[at] for at in np.argsort(-scores) if scores[at] >= scores.max() - _TOLERANCE]
 
     def _denoised(self, views: Sequence[Estimate], seed: int | None = None) -> Grid:
         estimate = torch.stack([view.occupancy for view in views]).mean(dim=0)
@@ -97,18 +123,15 @@ class ShapePrior:
         window.crop(occupancy).copy_(box)
         return occupancy
 
-    def _fits(self, occupancy: Grid, skip: int) -> Iterator[Fit]:
-        """Yield a fit if there are exemplars. It is not made until it is asked for."""
-        if len(self.exemplars.sizes):
-            fits = fit_exemplars(self.exemplars, occupancy)
-            yield fits[skip % len(fits)]
 
-
-def _guided(occupancy: Grid, fits: Iterator[Fit], level: float, weights: Sequence[float]) -> Grid:
+def _logits(occupancy: Grid, level: float) -> Grid:
+    """Return logits that are 0 on the surface."""
     level = min(level, 0.6 * occupancy.max().item())
-    logits = to_logits(occupancy) - to_logits(torch.tensor(level))
-    is_enough = not weights[0] and largest_share((logits > 0).numpy()) >= _WHOLE
-    if is_enough or (fit := next(fits, None)) is None:
+    return to_logits(occupancy) - to_logits(torch.tensor(level))
+
+
+def _guided(logits: Grid, fit: Fit | None, weights: Sequence[float]) -> Grid:
+    if fit is None:
         return (_SHARPNESS * logits).sigmoid()
     guide = _signed_distance(fit.occupancy())
     tried = []

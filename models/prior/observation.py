@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import torch
 from jaxtyping import Float
 from torch import Tensor
 from torch.nn import functional
@@ -15,6 +16,7 @@ from shapehd.models.prior.window import PATCH, PATCH_CELLS, Window, fold
 
 _BAND = ((2.2, -1.0), (1.3, -1.0), (-1.0, 0.5), (0.0, 1.0))
 """Steps along the normal in cells, and their values. A later one replaces an earlier."""
+_SILHOUETTE_SIDE = 40
 
 
 class Evidence(NamedTuple):
@@ -33,6 +35,16 @@ class Observation(NamedTuple):
     sketch: Float[Tensor, "1 5 s s"]
     intrinsics: CropIntrinsics
     to_world: Similarity
+
+    def silhouette_iou(self, points: Float[Tensor, "n 3"]) -> float:
+        """Compare the sketch's silhouette with that of a solid's world-frame points."""
+        in_crop, _ = self.to_world.project(points.to(self.sketch), self.intrinsics)
+        pixels = ((in_crop[0, 0] + 1) * (_SILHOUETTE_SIDE / 2)).long()
+        columns, rows = pixels.clamp(0, _SILHOUETTE_SIDE - 1).T
+        seen = functional.adaptive_avg_pool2d(self.sketch[0, 4:], _SILHOUETTE_SIDE)[0]
+        seen, drawn = (3 * seen).clamp(max=1), torch.zeros_like(seen)
+        drawn[rows, columns] = 1
+        return (seen.minimum(drawn).sum() / seen.maximum(drawn).sum().clamp(min=1)).item()
 
     def evidence(self, window: Window) -> Evidence:
         dtype = compute_dtype(self.sketch.device)

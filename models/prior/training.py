@@ -76,6 +76,7 @@ class DenoiserStage:
         return examples
 
     def _predictions(self, batch: Batch) -> tuple[Float[Tensor, "b 64 64 64"], list[Observation]]:
+        assert batch.cameras is not None
         photos = len(batch.image)
         sketches = torch.cat([self.sketch_net.sketch(batch.image, batch.features), batch.sketch])
         intrinsics, exact = _depth_poses(batch.cameras)
@@ -98,7 +99,7 @@ class DenoiserStage:
 
 
 def _depth_poses(cameras: Float[Tensor, "j 16"]) -> tuple[list[CropIntrinsics], Similarity]:
-    """Return the true poses of depth maps, with the errors that `refine_pose` leaves."""
+    """Return the true poses of depth maps, with the errors that `refine_by_symmetry` leaves."""
     intrinsics, rotation, scale, translation = cameras.split([3, 9, 1, 3], dim=1)
     count, (usual, failed) = len(cameras), _POSE_NOISE
     size = torch.where(torch.rand(count, 1) < _POSE_FAILURES, failed, usual)

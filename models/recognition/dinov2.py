@@ -58,9 +58,9 @@ class _Block(nn.Module):
         return tokens + self.fc2(functional.gelu(self.fc1(self.norm2(tokens))))
 
 
-def load_dinov2(source: str) -> Dinov2:
+def load_dinov2(source: str, remedy: str | None = None) -> Dinov2:
     """Read a checkpoint in Hugging Face's layout. It is held in float16, as a model stores it."""
-    path = fetch_weights(source, "dinov2")
+    path = fetch_weights(source, "dinov2", remedy)
     with torch.device("meta"):
         network = Dinov2()
     try:

@@ -1,7 +1,8 @@
 """The frozen backbone and the trained recognition network, ready for photos."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from shapehd.images import Picture
 from shapehd.models.networks.layers import fused_for_inference
+from shapehd.models.networks.subgrid import Subgrid
 from shapehd.models.recognition.detector import box_iou
 from shapehd.models.recognition.dinov2 import Dinov2, Features
 from shapehd.models.recognition.framing import PixelBox
@@ -29,20 +31,24 @@ class Found(NamedTuple):
 
 @dataclass
 class Recogniser:
-    backbone: Dinov2
+    backbone: Callable[[], Dinov2]
+    """It may have to be fetched, which waits for the first photo."""
     network: Recognition
     device: torch.device
 
     def __post_init__(self) -> None:
-        self._backbone = self.backbone.for_inference(self.device)
         self._network = fused_for_inference(self.network, self.device)
+
+    @cached_property
+    def _backbone(self) -> Dinov2:
+        return self.backbone().for_inference(self.device)
 
     def features(self, rgb: Picture, boxes: Sequence[PixelBox]) -> Features:
         images = torch.stack([box.backbone_image(rgb) for box in boxes])
         return self._backbone(images.to(self.device))
 
-    def logits(self, features: Features) -> Float[Tensor, "b 128 128 128"]:
-        return self._network.decoder(features)
+    def logits(self, features: Features, subgrid: Subgrid) -> Float[Tensor, "b x y z"]:
+        return self._network.decoder(features, subgrid)
 
     def find(self, rgb: Picture, most: int = _MAX_OBJECTS) -> list[Found]:
         """Return at least one candidate object, the most prominent first."""

@@ -48,6 +48,13 @@ class Pose(NamedTuple):
         width = scale.item() / z_depth
         return cls(azimuth, elevation, right / z_depth, down / z_depth, width, z_depth)
 
+    def similarity(self) -> Similarity:
+        """Undo `from_similarity`."""
+        rotation = world_to_camera(self.azimuth, self.elevation)[:3, :3].T
+        centre = self.z_depth * np.array([self.right, self.down, 1]) - (0, 0, DISTANCE)
+        parts = rotation, np.array([[self.width * self.z_depth]]), (rotation @ centre)[None]
+        return Similarity(*(torch.from_numpy(part)[None] for part in parts))
+
 
 def search_pose(
     solid: Bool[np.ndarray, "128 128 128"],

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from shapehd import DEFAULT_WORKSPACE
 from shapehd.errors import ShapeHDError
 from shapehd.files import read_manifest, write_json
 from shapehd.workspace import Workspace
@@ -14,6 +15,10 @@ MANIFEST = "model.json"
 WEIGHTS = "model.safetensors"
 SETTINGS = "settings.json"
 """These three are in a model's folder. The last has all the settings that it was trained with."""
+
+PRETRAINED = "pretrained"
+BUNDLED_FOLDER = Path(__file__).with_name(PRETRAINED)
+"""The model that comes with the package has that name, unless the user has given it to her own."""
 
 _FORMAT_VERSION = 1
 _NEWEST, _NAMES = "newest.json", "names.json"
@@ -30,7 +35,18 @@ def weights_folder(source: str | Path, workspace: Workspace | None = None) -> Pa
         folder = workspace.weights / names(workspace).get(str(source), str(source))
         if (folder / MANIFEST).is_file():
             return folder
+    if source == PRETRAINED:
+        return BUNDLED_FOLDER
     raise ShapeHDError(f"{source} has no trained model: run `shapehd run` or `shapehd train`")
+
+
+def default_model(workspace: Workspace) -> str:
+    """Return the source of the model to use where none is named: the newest, or the bundled one."""
+    if newest(workspace) or (workspace.root / MANIFEST).is_file():
+        return str(workspace.root)
+    if not workspace.root.exists() and workspace.root != Workspace(DEFAULT_WORKSPACE).root:
+        raise ShapeHDError(f"there is no workspace {workspace.root}, and so no trained model")
+    return str(BUNDLED_FOLDER)
 
 
 def newest(workspace: Workspace) -> Path | None:
@@ -61,6 +77,8 @@ def set_name(workspace: Workspace, name: str, folder: Path) -> None:
 
 def describe(model_id: str, source: str | Path | None, workspace: Workspace) -> str:
     """Say which model a command uses, given the `source` that named it, if any."""
+    if str(source) in (PRETRAINED, str(BUNDLED_FOLDER)) and name_of(workspace, model_id) is None:
+        return f"model {model_id}, the pretrained one that comes with shapehd"
     name = name_of(workspace, model_id)
     origin = f"from {source}" if source else "the workspace's newest"
     return f"model {model_id}{f' ({name})' if name else ''}, {origin}"

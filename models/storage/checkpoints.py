@@ -23,7 +23,7 @@ Learners = Mapping[str, "Learner"]
 
 
 def save_networks(path: Path, networks: Mapping[str, nn.Module], **metadata: str) -> None:
-    _write(path, nn.ModuleDict(networks).state_dict(), **metadata)
+    save_tensors(path, nn.ModuleDict(networks).state_dict(), **metadata)
 
 
 def is_intact(path: Path) -> bool:
@@ -51,7 +51,7 @@ def save_progress(path: Path, learners: Learners, step: int) -> None:
         tensors |= learner.network.state_dict(prefix=f"{name}.")
         for index, moments in learner.optimizer.state_dict()["state"].items():
             tensors |= {f"{name}_optimizer.{index}.{key}": value for key, value in moments.items()}
-    _write(path, tensors, step=str(step))
+    save_tensors(path, tensors, step=str(step))
 
 
 def load_progress(path: Path, learners: Learners) -> int:
@@ -71,7 +71,7 @@ def load_progress(path: Path, learners: Learners) -> int:
     return int(metadata["step"])
 
 
-def _write(path: Path, tensors: Mapping[str, Tensor], **metadata: str) -> None:
+def save_tensors(path: Path, tensors: Mapping[str, Tensor], **metadata: str) -> None:
     # The copies also separate tied weights, which safetensors would refuse.
     layout = torch.contiguous_format
     packed = {name: tensor.clone(memory_format=layout) for name, tensor in tensors.items()}

@@ -15,7 +15,7 @@ from shapehd.store.dataset import Dataset
 from shapehd.workspace import Workspace
 
 _FORMAT_VERSION = 1
-_FILE = "provenance.json"
+PROVENANCE = "provenance.json"
 
 
 class Provenance(BaseModel):
@@ -42,7 +42,7 @@ class Provenance(BaseModel):
     @classmethod
     def read(cls, model_folder: Path, data: Dataset) -> Self:
         """Read a model's record. Without one, look for its dataset in `data` and beside it."""
-        if (path := model_folder / _FILE).exists():
+        if (path := model_folder / PROVENANCE).exists():
             return cls(**read_manifest(path, _FORMAT_VERSION))
         origin = json.loads((model_folder / MANIFEST).read_bytes())["origin"]
         for folder in (data.folder, Workspace(model_folder.parent.parent).dataset):
@@ -53,7 +53,9 @@ class Provenance(BaseModel):
         return cls(is_complete=False)
 
     def write(self, model_folder: Path) -> None:
-        write_json(model_folder / _FILE, {"format_version": _FORMAT_VERSION, **self.model_dump()})
+        write_json(
+            model_folder / PROVENANCE, {"format_version": _FORMAT_VERSION, **self.model_dump()}
+        )
 
 
 def without_leaks(

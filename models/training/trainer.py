@@ -277,9 +277,9 @@ class Trainer:
 
     @cached_property
     def _recogniser(self) -> Recogniser | None:
-        if self.backbone is None:
+        if (backbone := self.backbone) is None:
             return None
-        return Recogniser(self.backbone, self.network("recognition"), self.device)
+        return Recogniser(lambda: backbone, self.network("recognition"), self.device)
 
     def _sketch_net(self) -> Any:
         return self.network("sketch") if "sketch" in self.config.stages else None

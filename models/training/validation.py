@@ -37,21 +37,28 @@ def _sample(
 
 
 def calibrate(model: Model, data: Dataset) -> None:
-    """Set the `level` with the best plain 128^3 IoU from images, and the confidences."""
-    total, confidences = np.zeros(len(_LEVELS)), []
-    for view, truth in _sample(data, _LEVEL_VIEWS):
-        occupancy = model.predict(view, "image").occupancy
-        confidences.append(model.detect(view.rgb).confidence)
-        inside = occupancy[truth]
-        both = (inside[:, None] > _LEVELS).sum(axis=0)
-        predicted = (occupancy[occupancy > _LEVELS[0], None] > _LEVELS).sum(axis=0)
-        total += both / (predicted + len(inside) - both)
-    model.level = float(_LEVELS[total.argmax()])
+    """Set the `level` and the confidences."""
+    sample = list(_sample(data, _LEVEL_VIEWS))
+    if model.prior is None:  # That puts its surfaces at 0.5 by itself.
+        model.level = _best_level(model, sample)
+    confidences = [model.detect(view.rgb).confidence for view, _ in sample]
     model.typical_confidence = float(np.quantile(confidences, 0.1))
     if model.recogniser:
         model.min_confidence = _MIN_SIMILARITY_SHARE * model.typical_confidence
     else:
         model.min_confidence = min(model.typical_confidence / 4, _MAX_MIN_CONFIDENCE)
+
+
+def _best_level(model: Model, sample: list[tuple[View, Grid]]) -> float:
+    """Return the level with the best plain 128^3 IoU from images."""
+    total = np.zeros(len(_LEVELS))
+    for view, truth in sample:
+        occupancy = model.predict(view, "image").occupancy
+        inside = occupancy[truth]
+        both = (inside[:, None] > _LEVELS).sum(axis=0)
+        predicted = (occupancy[occupancy > _LEVELS[0], None] > _LEVELS).sum(axis=0)
+        total += both / (predicted + len(inside) - both)
+    return float(_LEVELS[total.argmax()])
 
 
 def mean_chamfer(model: Model, data: Dataset, views: int) -> float:

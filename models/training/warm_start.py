@@ -20,6 +20,8 @@ from shapehd.store.dataset import Dataset
 from shapehd.workspace import Workspace
 
 _PRIOR = "prior.safetensors"
+_CHANGEABLE = {"critic_widths", "prior", "options", "denoiser_width", "exemplars"}
+"""A model's weights still serve when these network settings change."""
 
 
 def with_network_of(model_folder: Path, resolved: ResolvedSettings) -> ResolvedSettings:
@@ -36,7 +38,7 @@ def with_network_of(model_folder: Path, resolved: ResolvedSettings) -> ResolvedS
 def first_conflict(model_folder: Path, network: NetworkConfig) -> str | None:
     """Name a setting that keeps a model's weights from fitting `network`, if there is one."""
     theirs = NetworkConfig(**read_model_manifest(model_folder)["network"])
-    for name in sorted(set(NetworkConfig.model_fields) - {"critic_widths", "prior", "options"}):
+    for name in sorted(set(NetworkConfig.model_fields) - _CHANGEABLE):
         if (value := getattr(theirs, name)) != getattr(network, name):
             return f"its network.{name} is {value}, not {getattr(network, name)}"
     return None
@@ -78,7 +80,10 @@ def starting_from(
 
 def stage_weights(start: Path, stage: StageName, config: Config) -> Path | None:
     """Return the file in the copy `start` from which a stage begins, if there is one."""
+    theirs = NetworkConfig(**read_model_manifest(start)["network"])
+    if stage == "denoiser" and theirs.denoiser_width != config.network.denoiser_width:
+        return None
     if stage != "prior":
         return None if stage == "finetune" else start / catalogue.WEIGHTS
-    is_same = NetworkConfig(**read_model_manifest(start)["network"]) == config.network
+    is_same = theirs == config.network
     return start / _PRIOR if is_same and is_intact(start / _PRIOR) else None

@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 from jaxtyping import Float
+from numpy.typing import ArrayLike
 
 IMAGE_SIZE = 256
 FOCAL_PX = 50 / math.hypot(36, 24) * math.hypot(IMAGE_SIZE, IMAGE_SIZE)
@@ -85,6 +86,15 @@ def world_to_camera(
     pose[:3, :3] = right, np.cross(forward, right), forward
     pose[2, 3] = distance
     return pose
+
+
+def looking_along(direction: ArrayLike) -> Float[np.ndarray, "3 3"]:
+    """Return the axes, as columns, of a camera that has panned and tilted to face `direction`."""
+    x, y, z = np.asarray(direction, float)
+    pan, tilt = np.arctan2(x, z), np.arctan2(y, np.hypot(x, z))
+    right = np.array([np.cos(pan), 0, -np.sin(pan)])
+    forward = np.array([np.sin(pan) * np.cos(tilt), np.sin(tilt), np.cos(pan) * np.cos(tilt)])
+    return np.stack([right, np.cross(forward, right), forward], axis=1)
 
 
 def world_to_viewer(world_to_camera: Float[np.ndarray, "4 4"]) -> Float[np.ndarray, "3 3"]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
-Point = Sequence[float]
+Point = Sequence[float] | np.ndarray
 Solid = Float[np.ndarray, "n 3 3"]
 Color = tuple[float, float, float]
 Parts = list[tuple[Solid, Color]]

@@ -11,7 +11,8 @@ from shapehd.flows.orchestration.telemetry import ENVIRONMENT
 
 ROOT = Path(__file__).parents[2]
 FOLDERS = {
-    "flows": {"evaluation", "models", "render", "voxelize"},
+    "app": {"models", "voxelize"},
+    "flows": {"app", "evaluation", "models", "render", "voxelize"},
     "evaluation": {"models", "voxelize"},
     "models": {"voxelize"},
     "render": set(),

@@ -110,7 +110,9 @@ def test_refining_fits_the_sketch_and_leaves_the_model_alone(model, data):
     before = model.complete(view.ray_depth, kind="ray")
     after = model.complete(view.ray_depth, kind="ray", refine=True)
     sketch = torch.from_numpy(before.sketch)
-    pose = Pose.from_similarity(model._shape_net.encode(sketch[None], ShapeContext()).pose)
+    pose = Pose.from_similarity(
+        model._predictor.shape_net.encode(sketch[None], ShapeContext()).pose
+    )
     loss = ReprojectionLoss(sketch, refine_pose(pose, torch.from_numpy(before.occupancy), sketch))
     assert loss(torch.from_numpy(after.occupancy)) < loss(torch.from_numpy(before.occupancy))
     for same in (model, dataclasses.replace(model)):

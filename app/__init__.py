@@ -1,0 +1,1 @@
+"""The page on which one drops a photo, and its HTTP interface."""
