@@ -490,6 +490,10 @@ PRESETS: Mapping[str, Sequence[Settings]] = {
 }
 
 
+_STEPS_FOLLOW = {"recognition": ("sketch", 1), "denoiser": ("shape", 1.5)}
+"""Whoever shortens one of the paper's stages also shortens ours, to this multiple of its steps."""
+
+
 def make_config(settings: Settings) -> Config:
     """Check `settings`, and fill in the rest from the preset that they name."""
     defaults = merge(Config().model_dump(), *PRESETS.get(str(settings.get("preset")), []))
@@ -500,6 +504,11 @@ def make_config(settings: Settings) -> Config:
         defaults["render"]["sphere_share"] = 0
     if {("source", "up"), ("source", "front")} & set(flatten(settings)):
         defaults["source"]["has_axes"] = True
+    config, given = _checked(defaults, settings), flatten(settings)
+    for ours, (papers, ratio) in _STEPS_FOLLOW.items():
+        if (papers, "steps") in given and (ours, "steps") not in given:
+            most = max(round(ratio * getattr(config, papers).steps), 1)
+            defaults[ours]["steps"] = min(defaults[ours]["steps"], most)
     return _checked(defaults, settings)
 
 

@@ -59,6 +59,7 @@ function showResult({ meshes, pictures, confidence, is_doubtful, has_variants })
     ),
   );
   showMesh(0);
+  $("viewer").scrollIntoView({ block: "nearest" });
 }
 
 function showMesh(index) {

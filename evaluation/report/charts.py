@@ -51,6 +51,7 @@ _TRAINING_CURVES: dict[tuple[StageName, str], tuple[str, str]] = {
         "validation Chamfer distance",
         "Chamfer distance on validation views in fine-tuning. The lowest point's weights are kept.",
     ),
+    ("denoiser", "loss"): ("denoiser loss", "The denoiser's training loss. It should fall."),
 }
 
 

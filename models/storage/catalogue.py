@@ -20,6 +20,9 @@ PRETRAINED = "pretrained"
 BUNDLED_FOLDER = Path(__file__).with_name(PRETRAINED)
 """The model that comes with the package has that name, unless the user has given it to her own."""
 
+WITHOUT_DENOISER = {"denoiser_width": 0, "exemplars": 0}
+"""A saved model leaves these network settings out, and a preset must not fill in its own."""
+
 _FORMAT_VERSION = 1
 _NEWEST, _NAMES = "newest.json", "names.json"
 
@@ -87,6 +90,7 @@ def describe(model_id: str, source: str | Path | None, workspace: Workspace) -> 
 def training_settings(folder: Path) -> dict[str, Any]:
     """Return what a model was trained with, but for its name and for where it was trained."""
     settings = json.loads((folder / SETTINGS).read_bytes())
+    settings["network"] = WITHOUT_DENOISER | settings["network"]
     if settings["network"]["direct"] or settings["network"]["frame"] != "world":
         settings["network"]["lift"] = False  # Format 1 allowed it there, and ignored it.
     return {key: value for key, value in settings.items() if key not in ("name", "device")}

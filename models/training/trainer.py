@@ -265,7 +265,7 @@ class Trainer:
     ) -> Model:
         network = self.config.network
         if prior is None:
-            network = network.model_copy(update={"denoiser_width": 0, "exemplars": 0})
+            network = network.model_copy(update=catalogue.WITHOUT_DENOISER)
         return Model(sketch_net, shape_net, network, self.device, self._recogniser, prior)
 
     def _shape_prior(self) -> ShapePrior:

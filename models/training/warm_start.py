@@ -29,7 +29,7 @@ def with_network_of(model_folder: Path, resolved: ResolvedSettings) -> ResolvedS
     manifest = read_model_manifest(model_folder)
     trained_with = catalogue.training_settings(model_folder)
     own = {name: trained_with[name] for name in ("preset", "imagenet")}
-    config = resolved.rebased(own | {"network": manifest["network"]})
+    config = resolved.rebased(own | {"network": catalogue.WITHOUT_DENOISER | manifest["network"]})
     if conflict := first_conflict(model_folder, config.network):
         raise ShapeHDError(f"the model to start from has another network: {conflict}")
     return resolved.model_copy(update={"config": config})

@@ -200,6 +200,13 @@ def test_the_papers_four_commands_train_every_stage(changes):
     assert list(dict.fromkeys(trained)) == config.stages
 
 
+def test_a_short_run_of_the_papers_stages_is_short_in_ours_too():
+    short = make_config({"preset": "cpu", "sketch": {"steps": 10}, "shape": {"steps": 20}})
+    assert (short.recognition.steps, short.denoiser.steps) == (10, 30)
+    long = make_config({"preset": "cpu", "shape": {"steps": 10**5}})
+    assert long.denoiser.steps == make_config({"preset": "cpu"}).denoiser.steps
+
+
 def test_a_denoiser_is_added_to_the_stages_that_are_trained(workspace, servers, data):
     lines = "network.denoiser_width=16 network.exemplars=3 denoiser.steps=40 denoiser.batch=2"
     settings = [word for line in lines.split() for word in ("--set", line)]
