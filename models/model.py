@@ -169,6 +169,7 @@ class Model:
             None if mask is None else read_mask(mask, values),
             None if box is None else read_box(box, values),
             focal_px,
+            lambda candidate: self._from_depth(candidate, "z", focal_px, False).confidence,
         )
         return self._from_depth(z_depth, "z", focal_px, refine)
 

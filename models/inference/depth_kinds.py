@@ -1,9 +1,13 @@
 """From a depth map of any kind to the z-depth of its object.
 
 Relative depth and disparity have lost an offset, and with it how deep the object is for its width.
-That is recovered from the right angles between its faces, and from what is typical.
+That is estimated from the right angles between its faces and from what is typical, and then
+refined by how confident the model is of the shape that each estimate gives.
 """
 
+import math
+from collections.abc import Callable
+from functools import cache
 from typing import Literal, get_args
 
 import numpy as np
@@ -24,7 +28,9 @@ _TYPICAL_RELIEF = 0.85
 _RELIEFS = np.linspace(-0.9, 0.9, 25)
 """These are the logarithms of the multiples of it that are tried."""
 _PRIOR_WEIGHT = 3
-_ANGLE_TOLERANCE = 0.1
+_SMOOTHINGS = 6
+_EDGE_LEVELS = 12
+"""Neighbours in an 8-bit map that differ by this much lie on different surfaces."""
 _NAME_THE_KIND = (
     "give --depth-kind (in Python, `kind`): relative if brighter is further, "
     "disparity if brighter is nearer, or z if it is true depth"
@@ -37,6 +43,7 @@ def object_z_depth(
     mask: Mask | None,
     box: Mask | None,
     focal_px: float,
+    confidence: Callable[[Depth], float] | None = None,
 ) -> Depth:
     """Return the object's z-depth, and 0 elsewhere. With no `kind`, it must look like z-depth."""
     if kind not in (None, *get_args(FileDepthKind)):
@@ -51,12 +58,24 @@ def object_z_depth(
         return segment_object(z_depth, mask, box, focal_px)
 
     known, region = _has_reading(values), object_region(mask, box)
+    values = _without_steps(values, known) if values.dtype.itemsize == 1 else values
     on_object = known if region is None else known & region
     for _ in range(2):  # The second pass is fitted to the object alone, without its surroundings.
-        z_depth = _fitted(values, known, on_object, kind == "disparity", focal_px)
+        z_depth, is_exact = _fitted(values, known, on_object, kind == "disparity", focal_px)
         z_depth = segment_object(z_depth, mask, box, focal_px)
         on_object = known & (z_depth > 0)
-    return z_depth
+    return z_depth if is_exact or not confidence else _most_confident(z_depth, confidence)
+
+
+def _most_confident(z_depth: Depth, confidence: Callable[[Depth], float]) -> Depth:
+    """Scale the depth about its median of 1, by a coarse search and then a fine one."""
+
+    def scaled(log_factor: float) -> Depth:
+        return (1 + math.exp(log_factor) * (z_depth - 1)).clip(0.05) * (z_depth > 0)
+
+    score = cache(lambda log_factor: confidence(scaled(log_factor)))
+    best = max((0, -0.15, 0.15, -0.3, 0.3, -0.45), key=score)
+    return scaled(max((best, best - 0.07, best + 0.07), key=score))
 
 
 def _sign_of_another_kind(values: np.ndarray, readings: Depth, mask: Mask | None) -> str | None:
@@ -89,17 +108,31 @@ def _has_reading(values: np.ndarray) -> Mask:
     return known & (values != 0) if np.mean(values == 0) > 0.02 else known
 
 
+def _without_steps(values: np.ndarray, known: Mask) -> Depth:
+    """Smooth 8-bit values, but keep each within the interval that it was rounded from."""
+    smooth = stored = values.astype(np.float32)
+    for _ in range(_SMOOTHINGS):
+        smooth = smooth.copy()
+        for lines, valid in ((smooth, known), (smooth.T, known.T)):
+            flow = np.diff(lines, axis=0)
+            flow *= 0.3 * ((np.abs(flow) < _EDGE_LEVELS) & valid[1:] & valid[:-1])
+            lines[:-1] += flow
+            lines[1:] -= flow
+        smooth = smooth.clip(stored - 0.5, stored + 0.5)
+    return smooth
+
+
 def _fitted(
     values: np.ndarray, known: Mask, on_object: Mask, is_disparity: bool, focal_px: float
-) -> Depth:
-    """Return z-depth, in a unit in which the object's median is 1."""
+) -> tuple[Depth, bool]:
+    """Return z-depth in a unit in which the object's median is 1, and whether it is exact."""
     if not on_object.any():
-        return np.zeros(values.shape, np.float32)
+        return np.zeros(values.shape, np.float32), True
     values, box = np.where(known, values, 0).astype(np.float64), bounds(on_object)
     step = max(max(side.stop - side.start for side in box) // 64, 1)
     lattice = tuple(slice(side.start, side.stop, step) for side in box)
     if (inside := on_object[lattice]).sum() < 4 or not np.ptp(own := values[lattice][inside]):
-        return known.astype(np.float32)
+        return known.astype(np.float32), True
     rows, columns = np.mgrid[lattice]
     rays = pixel_directions(rows, columns, intrinsics(*values.shape, focal_px))
     middle, spread = np.median(own), own.clip(*np.quantile(own, [0.01, 0.99])).std() or own.std()
@@ -113,24 +146,26 @@ def _fitted(
     scores = [
         _right_angles(camera_points(z_depth(values[lattice], g), rays), inside) for g in gains
     ]
-    gain = gains[np.argmax(np.log(scores) - _PRIOR_WEIGHT * _RELIEFS**2)]
+    gain = gains[np.argmax(np.array(scores) - _PRIOR_WEIGHT * _RELIEFS**2)]
     # A map that was only scaled, as a stereo camera's disparity is, needs no offset.
     is_unstretched = values[known].min() > 0.1 * values[known].max()
-    if is_unstretched and 1 / 2 < gain * middle < 2:
+    if is_exact := bool(is_unstretched and 1 / 2 < gain * middle < 2):
         gain = 1 / middle
-    return (z_depth(values, gain) * known).astype(np.float32)
+    return (z_depth(values, gain) * known).astype(np.float32), is_exact
 
 
 def _right_angles(points: Float[np.ndarray, "h w 3"], inside: Bool[np.ndarray, "h w"]) -> float:
-    """Return about the fraction of pairs of surface normals that are perpendicular."""
+    """Return the log of how sharply the angles between surface normals peak at 90 degrees."""
     across, down = points[1:-1, 2:] - points[1:-1, :-2], points[2:, 1:-1] - points[:-2, 1:-1]
     z = points[..., 2]
     bend = np.abs(z[1:-1, 2:] + z[1:-1, :-2] - 2 * z[1:-1, 1:-1])
     bend += np.abs(z[2:, 1:-1] + z[:-2, 1:-1] - 2 * z[1:-1, 1:-1])
     if not (interior := ndimage.binary_erosion(inside)[1:-1, 1:-1]).any():
-        return 1
+        return 0
     # Normals across depth discontinuities and creases belong to no face.
     smooth = interior & (bend <= np.quantile(bend[interior], 0.8))
     normals = np.cross(across[smooth], down[smooth])[:: smooth.sum() // 500 + 1]
     normals /= np.linalg.norm(normals, axis=1, keepdims=True)
-    return np.exp(-np.square(normals @ normals.T / _ANGLE_TOLERANCE)).mean() + 0.02
+    cosines = normals @ normals.T
+    narrow, wide = (np.exp(-np.square(cosines / width)).mean() / width for width in (0.1, 0.3))
+    return np.log((narrow + 0.05) / (wide + 0.2))

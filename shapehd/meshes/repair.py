@@ -22,10 +22,11 @@ _SPIKE = 3
 """A vertex is a spike if the mesh is this many times as large with it as without it."""
 _GROUND_THICKNESS = 0.03
 """A ground plane's thickness is at most this fraction of its width."""
-_GROUND_BELOW, _GROUND_ELSEWHERE = 2, 4
-"""On average it is this many times as wide as the object. Elsewhere it may be a table's top."""
-_GROUND_OVER_HEIGHT = 0.5
-"""Times those ratios, this relates its width to the object's height. A lamp's foot is narrower."""
+_GROUND_BELOW, _GROUND_ELSEWHERE = (2, 1), (4, 4)
+"""It is this many times as wide as the object, and as the object is high.
+
+A plane that is not below must be larger, since it may be the top of a pedestal table.
+"""
 
 
 def find_debris(triangles: Triangles) -> tuple[Faces, str] | None:
@@ -104,10 +105,10 @@ def _ground(triangles: Triangles, boxes: Boxes, axis: int) -> Faces | None:
         return None
     extent = _extent(boxes, ~slab)
     above, below = whole[axis] / 2 - high, low + whole[axis] / 2
-    ratio = _GROUND_BELOW if axis == 1 and above > below else _GROUND_ELSEWHERE
+    ratio, over_height = _GROUND_BELOW if axis == 1 and above > below else _GROUND_ELSEWHERE
     is_wide = whole[across].prod() > ratio**2 * extent[across].prod()
     is_wide &= (whole[across] > ratio**0.25 * extent[across]).all()
-    is_wide &= width > ratio * _GROUND_OVER_HEIGHT * extent[axis]
+    is_wide &= width > over_height * extent[axis]
     if not is_wide or min(above, below) > 0.1 * extent[axis]:
         return None
     return _connected(triangles, slab, rim)

@@ -28,15 +28,17 @@ def test_layouts_are_recognised(tmp_path):
     names = {
         "02958343/abc/model.obj": ("02958343/abc", "car", "y", "x"),
         "03001627/abc/models/model_normalized.obj": ("03001627/abc", "chair", "y", "-z"),
-        "chair/train/a.off": ("chair/train/a.off", "chair", "z", "-y"),
-        "sofa/test/b.off": ("sofa/test/b.off", "sofa", "z", "-x"),
-        "lamp/deep/er/A.STL": ("lamp/deep/er/A.STL", "lamp", "x", "y"),
-        "loose.glb": ("loose.glb", tmp_path.name, "x", "y"),
+        "chair/train/chair_0001.off": ("chair/train/chair_0001.off", "chair", "z", "-y"),
+        "sofa/test/sofa_0681.off": ("sofa/test/sofa_0681.off", "sofa", "z", "-x"),
+        "lamp/deep/er/A.STL": ("lamp/deep/er/A.STL", "lamp", "y", "-z"),
+        "loose.glb": ("loose.glb", tmp_path.name, "y", "-z"),
     }
     touch(tmp_path, *names, "lamp/a.txt", "lamp/._A.STL", ".git/a.obj", "02958343/abc/points.ply")
     (tmp_path / "lamp/loop").symlink_to(tmp_path)
-    found = find(tmp_path, up="X", front="+y")
+    found = find(tmp_path)
     assert {s.path: (s.shape_id, s.category, s.up, s.front) for s in found} == names
+    flagged = [(s.up, s.front) for s in find(tmp_path, up="X", front="+y")]
+    assert flagged == [("y", "x"), ("y", "-z"), *[("x", "y")] * 4]
     assert len(find_sources(Tree(tmp_path), SourceConfig(), tmp_path / "lamp/deep").sources) == 5
     assert find(tmp_path / "02958343")[0].category == "car"
 

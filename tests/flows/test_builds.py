@@ -27,8 +27,8 @@ from shapehd.store.states import prune
 
 pytestmark = pytest.mark.usefixtures("flows")
 
-SETTINGS = {"preset": "demo", "workers": 1, "render": {"views": 2}}
-WORDS = ["dataset", "meshes", "--preset", "demo", "--views", "2"]
+SETTINGS = {"preset": "demo", "workers": 1, "render": {"views": 2}, "source": {"align": "never"}}
+WORDS = ["dataset", "meshes", "--preset", "demo", "--views", "2", "--align", "never"]
 
 # Every Python process runs this first. It strikes while a mesh is being opened.
 MISHAPS = """
@@ -111,7 +111,7 @@ def test_bad_shapes_are_set_aside_and_cost_the_others_nothing(meshes, undisturbe
     (meshes / "jig/cut.off").write_text("OFF\n9 9 0\n0 0 0\n")
     os.mkfifo(meshes / "jig/pipe.obj")
 
-    counts, data = build(meshes, workers=2, source={"seconds": 8})
+    counts, data = build(meshes, workers=2, source={"seconds": 8, "align": "auto"})
     assert counts == [13, 8, 0, 5] and data.id == undisturbed
     causes = ["more than 8 seconds", "SIGABRT", "ends before", "no faces", "no plain file"]
     assert all(cause in reason for cause, reason in zip(causes, data.skipped.reason, strict=True))

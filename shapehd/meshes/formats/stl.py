@@ -1,5 +1,7 @@
 """Parsing STL files, in text or binary."""
 
+import codecs
+
 import numpy as np
 
 from shapehd.errors import ShapeHDError
@@ -14,8 +16,9 @@ _FACET = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute
 
 def read_stl(reader: Reader, materials: bool) -> Soup:
     content = reader.mesh_file()
+    is_utf_16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     # Binary files may start with "solid" too, but text has no zero byte where their count is.
-    if content[_HEADER_BYTES - 1 : _HEADER_BYTES] == b"\0" and b"s\0o\0" not in content[:8]:
+    if content[_HEADER_BYTES - 1 : _HEADER_BYTES] == b"\0" and not is_utf_16:
         present = (len(content) - _HEADER_BYTES) // _FACET.itemsize
         count = int.from_bytes(content[80:_HEADER_BYTES], "little") or present
         check_triangles(count)
