@@ -43,7 +43,8 @@ def run_jobs(
     with runners as runner, progress_bar(name, len(jobs), "shapes") as bar:
         if runner.variant == SCALAR:
             say(SCALAR_NOTICE)
-        current_run().log_params({"variant": runner.variant})
+        if renders:
+            current_run().log_params({"variant": runner.variant})
         setup = Setup(build, root, folder, config, recipes, runner.variant, runner.cpu_variant)
         largest = max(min(_MOST_IN_A_SHARD, _MOST_VIEWS_IN_A_SHARD // config.render.views), 1)
         waiting = _batches(jobs, runner.workers, largest)[::-1]

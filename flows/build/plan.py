@@ -74,7 +74,7 @@ def survey(
     for kind in kinds:
         for record in read_records(folder, kind):
             source, probe = by_id.get(record.shape_id), (probes or {}).get(record.shape_id)
-            is_misread = probe and kind != "skips" and _is_misread(kind, record, probe)
+            is_misread = probe and kind != "skips" and _is_misread(record, probe)
             if source and record.key == work_key(recipes[kind], source) and not is_misread:
                 candidates[kind, record.shape_id].append(record)
 
@@ -94,13 +94,12 @@ def survey(
     return found
 
 
-def _is_misread(kind: Kind, record: Record, probe: Record) -> bool:
-    """Say whether earlier parsers gave a mesh other faces or other colours than it now has."""
+def _is_misread(record: Record, probe: Record) -> bool:
+    """Say whether earlier parsers read a mesh otherwise than it is read now."""
     if record.revision >= REVISION:
         return False
     has_moved = math.dist(record.signature, probe.signature) > 1e-6
-    has_other_colors = kind == "views" and record.revision < probe.revision
-    return has_moved or record.triangles != probe.triangles or has_other_colors
+    return has_moved or record.triangles != probe.triangles or record.revision < probe.revision
 
 
 def _is_unchanged(record: Record, tree: Tree, mesh: str, digests: Digests) -> bool:

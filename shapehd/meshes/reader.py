@@ -22,7 +22,10 @@ Seen = tuple[str, str] | None
 """A file has a stamp and a digest from when it was read, or None if it was absent."""
 
 REVISION = 1
-"""Raise this when some meshes get other colours, and have their parser call `needs_revision`."""
+"""Raise this when some meshes are read otherwise, and have their parser call `needs_revision`.
+
+A change of their signature is noticed without that call.
+"""
 
 MAX_TEXTURE_SIDE = 512
 """An object is under 200 pixels across, so larger textures are downsampled."""
@@ -59,7 +62,7 @@ class Reader:
     missing: set[str] = field(default_factory=set)
     """These textures and material files were referenced, but are absent or damaged."""
     revision: int = 0
-    """Views that were made before this revision of the parsers have the wrong colours."""
+    """Parsers from before this revision may have misread the mesh."""
     _bytes_read: int = 0
     _textures: dict[str, Texture | None] = field(default_factory=dict)
 
