@@ -94,7 +94,9 @@ class SourceConfig(Section):
     """It follows from `up` or `front` being set, even to its default."""
     axes: dict[str, Axes] = {}
     """For single categories, or single shapes by their ids, in any layout."""
-    align: Literal["auto", "always", "never"] = Field("auto", exclude_if=lambda how: how == "auto")
+    align: Literal["auto", "always", "never"] = Field(
+        default="auto", exclude_if=lambda how: how == "auto"
+    )
     """Whether to turn a category's meshes to agree. `auto` leaves a consistent category alone."""
     reference: Names = _left_out_if_empty(())
     """The ids of shapes whose axes are right, and to which their categories are turned."""

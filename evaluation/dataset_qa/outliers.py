@@ -38,7 +38,7 @@ def find_outliers(data: Dataset, ignoring: Collection[str]) -> dict[str, str]:
         for at, oddity in _odd_proportions(descriptors["extents"][rows]):
             odd.setdefault(ids[rows[at]], oddity)
         turns, gains = Category(descriptors[rows]).outliers()
-        for at in np.flatnonzero(gains > ODD):
+        for at in np.flatnonzero(gains > ODD).tolist():
             shape_id, remedy = ids[rows[at]], ""
             if "axes" in shapes:
                 now = world_rotation(*parse_axes(shapes["axes"][shape_id]))

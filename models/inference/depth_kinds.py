@@ -51,10 +51,11 @@ def object_z_depth(
         raise ShapeHDError(f"the kind of depth is one of {kinds}, not {kind!r}")
     if kind not in ("relative", "disparity"):
         z_depth = depth_readings(values)
-        if kind is None and (sign := _sign_of_another_kind(values, z_depth, mask)):
+        if kind is None and (sign := _sign_of_another_kind(values, z_depth, mask, box)):
             raise ShapeHDError(f"the depth map {sign}: {_NAME_THE_KIND}")
         if kind == "ray":
-            z_depth *= pixel_rays(*z_depth.shape, intrinsics(*z_depth.shape, focal_px))[..., 2]
+            height, width = z_depth.shape
+            z_depth *= pixel_rays(height, width, intrinsics(height, width, focal_px))[..., 2]
         return segment_object(z_depth, mask, box, focal_px)
 
     known, region = _has_reading(values), object_region(mask, box)
@@ -78,16 +79,21 @@ def _most_confident(z_depth: Depth, confidence: Callable[[Depth], float]) -> Dep
     return scaled(max((best, best - 0.07, best + 0.07), key=score))
 
 
-def _sign_of_another_kind(values: np.ndarray, readings: Depth, mask: Mask | None) -> str | None:
+def _sign_of_another_kind(
+    values: np.ndarray, readings: Depth, mask: Mask | None, box: Mask | None
+) -> str | None:
     if not len(positive := readings[readings > 0]):
         return None
     if values.dtype.itemsize == 1:
         return "is 8-bit, so it is a picture of depth rather than a measurement"
-    peak = values[np.isfinite(values)].max()
-    fills_range = np.isclose(peak, [1, 255, 65535]).any() and positive.min() < 0.01 * positive.max()
-    # A scanner's noise may span the range too, but a stretched map has no gap above 0.
-    near, far = np.quantile(positive, [0.02, 0.98])
-    if (fills_range and near < 0.05 * peak) or (near < 0.2 * far and not is_scene(readings)):
+    peak, top = values[np.isfinite(values)].max(), positive.max()
+    is_stretched = np.isclose(peak, [1, 255, 65535]).any() and top > 0.9 * peak
+    is_stretched &= np.quantile(positive, 0.02) < 0.05 * top
+    # No camera is five times as far from most of an object as from its nearest part.
+    if mask is not None or (box is None and not is_scene(readings)):
+        own = positive if mask is None else readings[mask & (readings > 0)]
+        is_stretched |= len(own) > 0 and np.quantile(own, 0.02) < 0.2 * np.quantile(own, 0.8)
+    if is_stretched:
         return "starts at 0, so it has been stretched to its file's range"
     if mask is not None:
         ring = ndimage.binary_dilation(mask, iterations=3) & (readings > 0)
@@ -134,7 +140,7 @@ def _fitted(
     if (inside := on_object[lattice]).sum() < 4 or not np.ptp(own := values[lattice][inside]):
         return known.astype(np.float32), True
     rows, columns = np.mgrid[lattice]
-    rays = pixel_directions(rows, columns, intrinsics(*values.shape, focal_px))
+    rays = pixel_directions(rows, columns, intrinsics(len(values), values.shape[1], focal_px))
     middle, spread = np.median(own), own.clip(*np.quantile(own, [0.01, 0.99])).std() or own.std()
     typical = _TYPICAL_RELIEF * np.sqrt(np.mean([ray[inside].var() for ray in rays])) / spread
 

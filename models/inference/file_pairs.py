@@ -19,6 +19,8 @@ _OTHER_IMAGES = (
     ".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".raf", ".raw", ".rw2", ".jxl", ".hdr", ".svg",
     ".exr", ".pfm",
 )  # fmt: skip
+_NO_IMAGES = (".json", ".txt", ".csv", ".xmp", ".aae", ".db", ".ini", ".binvox")
+"""A shell's `*` brings these along with the images."""
 
 _ROLES = {"mask": "mask", "silhouette": "mask", "rgb": "photo", "color": "photo", "colour": "photo"}
 _ROLES |= {"depth": "depth", "z_depth": "depth", "disparity": "depth"}
@@ -53,6 +55,8 @@ def list_inputs(paths: Sequence[Path], depth: bool, mask: Path | None) -> Listin
     names, subjects = dict[Path, Path](), dict[str, dict[Path, str | None]]()
     for path in paths:
         under = find_files(path, suffixes + PHOTOS + _OTHER_IMAGES) if path.is_dir() else None
+        if len(paths) > 1 and path.suffix.lower() in _NO_IMAGES and under is None:
+            continue
         names |= {path: Path(path.name)} if under is None else {path / n: Path(n) for n in under}
     for path in names:
         subject, role = _split(path)

@@ -20,7 +20,7 @@ def read_rows(path: Path, *required: Collection[str]) -> Iterator[tuple[int, dic
     """
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise ShapeHDError(f"{path} is past the limit of {MAX_TABLE_BYTES:,} bytes")
-    lines = decode_text(path.read_bytes()).splitlines()
+    lines = decode_text(path.read_bytes()).splitlines(keepends=True)
     try:
         top, delimiter, names = _find_header(path, lines, required)
         reader = csv.reader(lines[top + 1 :], delimiter=delimiter, skipinitialspace=True)

@@ -1,7 +1,9 @@
 """Reading a pairs file: a CSV of photos or depth maps, each with its true shape."""
 
+import math
 import re
 import unicodedata
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -59,14 +61,21 @@ def _read_row(folder: Path, line: int, cells: dict[str, str]) -> Pair:
         raise ShapeHDError("a row needs an image or a depth map, a shape and a category")
     if (split := SPLIT_NAMES.get(cells.get("split", "").lower())) is None and cells.get("split"):
         raise ShapeHDError(f"{cells['split']!r} is not train, val or test")
-    try:
-        focal_px = float(cells["focalpx"].replace(",", ".")) if cells.get("focalpx") else None
-    except ValueError:
-        raise ShapeHDError(f"focal_px is a number, not {cells['focalpx']!r}") from None
+    focal_px = _focal_px(cells["focalpx"]) if cells.get("focalpx") else None
     box = parse_box(cells["box"]) if cells.get("box") else None
     groups = {key: cell.lower() for key, cell in cells.items() if key not in _KNOWN_COLUMNS}
     category = canonical_name(cells["category"])
     return Pair(line, image, depth, shape, mask, category, split, box, focal_px, groups)
+
+
+def _focal_px(cell: str) -> float:
+    """Read a number with a decimal point or comma. Any earlier separators group its digits."""
+    digits = re.sub(r"\s|[.,](?=\d{3}[.,])", "", unicodedata.normalize("NFKC", cell))
+    with suppress(ValueError):
+        # No lens is shorter than this, so 1,050 is not taken for 1.05.
+        if 10 <= (focal_px := float(digits.replace(",", "."))) < math.inf:
+            return focal_px
+    raise ShapeHDError(f"focal_px is a number of pixels such as 1050.5, not {cell!r}")
 
 
 def _existing(folder: Path, cell: str) -> str:

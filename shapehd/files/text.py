@@ -2,18 +2,13 @@
 
 import unicodedata
 
-import charset_normalizer
-
-_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
+from bs4.dammit import UnicodeDammit
 
 
 def decode_text(content: bytes) -> str:
-    """Decode UTF-8, UTF-16 with a byte order mark, or Windows-1252."""
-    # An unbounded threshold keeps valid text from being rejected for looking unusual.
-    matches = charset_normalizer.from_bytes(
-        content, cp_isolation=_ENCODINGS, threshold=float("inf"), preemptive_behaviour=False
-    )
-    return str(matches.best())
+    """Decode text as its byte order mark says, or else as UTF-8, or else as Windows-1252."""
+    encodings = ["utf-8", "cp1252", "latin-1"]
+    return str(UnicodeDammit(content, user_encodings=encodings).unicode_markup) if content else ""
 
 
 def folded(name: str) -> str:

@@ -115,6 +115,8 @@ def _is_wrapper(paths: list[list[str]], level: int) -> bool:
         return category_level(["/".join(parts[level:]) for parts in paths]) > 1 and all(
             len(parts) > level + 3 for parts in paths
         )
-    is_named_as_its_zip = _COPY_SUFFIX.sub("", paths[0][level - 1].removesuffix(".zip")) == own
-    has_groups = len(stems) > 1 and all(len(group) > 2 for group in stems.values())
-    return is_named_as_its_zip or has_groups or any(canonical_name(f) in known for f in stems)
+    # An archive, or what is unpacked from it, often holds one folder of about its own name.
+    is_repeated = paths[0][level - 1].lower().startswith(own.lower())
+    if is_repeated and any(len(group) > 1 for group in stems.values()):
+        return True
+    return 2 * sum(canonical_name(folder) in known for folder in stems) >= len(stems)

@@ -37,14 +37,17 @@ def find_debris(triangles: Triangles) -> tuple[Faces, str] | None:
     for axis in range(3):
         if (faces := _spike(triangles, boxes, axis)) is not None:
             return faces, "faces of a stray vertex"
+    whole = _extent(boxes)
+    is_outer = np.maximum(-boxes[0], boxes[1]) > 0.48 * whole[:, None]
     for axis in range(3):
-        if (faces := _ground(triangles, boxes, axis)) is not None:
+        rim = is_outer[axis - 1] | is_outer[axis - 2]
+        if (faces := _ground(triangles, boxes, axis, rim, whole)) is not None:
             return faces, "faces of a ground plane"
     return None
 
 
-def _extent(boxes: Boxes, faces: Faces | slice = slice(None)) -> Float[np.ndarray, "3"]:
-    return boxes[1][:, faces].max(axis=1) - boxes[0][:, faces].min(axis=1)
+def _extent(boxes: Boxes, faces: Faces | bool = True) -> Float[np.ndarray, "3"]:
+    return boxes[1].max(1, where=faces, initial=-1) - boxes[0].min(1, where=faces, initial=1)
 
 
 def _stray(triangles: Triangles, boxes: Boxes) -> Faces | None:
@@ -74,7 +77,7 @@ def _stray(triangles: Triangles, boxes: Boxes) -> Faces | None:
 
 
 def _are_few(faces: Faces) -> bool:
-    return faces.sum() <= min(_STRAY_FACES, len(faces) // 5)
+    return np.count_nonzero(faces) <= min(_STRAY_FACES, len(faces) // 5)
 
 
 def _spike(triangles: Triangles, boxes: Boxes, axis: int) -> Faces | None:
@@ -91,13 +94,15 @@ def _spike(triangles: Triangles, boxes: Boxes, axis: int) -> Faces | None:
     return None
 
 
-def _ground(triangles: Triangles, boxes: Boxes, axis: int) -> Faces | None:
-    """Find a thin slab across `axis` that the object stands on, and that is far wider than it."""
-    across, whole = [other for other in range(3) if other != axis], _extent(boxes)
-    width, rim = whole[across].min(), np.zeros(len(triangles), bool)
-    for other in across:
-        rim |= np.maximum(-boxes[0, other], boxes[1, other]) > 0.48 * whole[other]
-    low, high = boxes[0, axis, rim].min(initial=1), boxes[1, axis, rim].max(initial=-1)
+def _ground(
+    triangles: Triangles, boxes: Boxes, axis: int, rim: Faces, whole: Float[np.ndarray, "3"]
+) -> Faces | None:
+    """Find a thin slab across `axis` that the object stands on, and that is far wider than it.
+
+    The `rim` faces are those at the sides of the `whole` box, which must all be in the slab.
+    """
+    width = whole[across := [axis - 1, axis - 2]].min()
+    low, high = boxes[0, axis][rim].min(initial=1), boxes[1, axis][rim].max(initial=-1)
     if high - low > _GROUND_THICKNESS * width:
         return None
     slab = (boxes[0, axis] >= low - 1e-5) & (boxes[1, axis] <= high + 1e-5)

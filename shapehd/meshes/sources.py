@@ -17,7 +17,7 @@ from shapehd.seeds import fingerprint
 
 MESH_SUFFIXES = (".obj", ".off", ".ply", ".stl", ".glb", ".gltf", ".dae", ".fbx")
 _UNREAD_SUFFIXES = (
-    ".3dm", ".3ds", ".3mf", ".abc", ".ac", ".amf", ".binvox", ".blend", ".c4d", ".drc", ".dwg",
+    ".3dm", ".3ds", ".3mf", ".abc", ".ac", ".amf", ".blend", ".c4d", ".drc", ".dwg",
     ".dxf", ".fcstd", ".ifc", ".iges", ".igs", ".lwo", ".ma", ".max", ".mb", ".skp", ".sldprt",
     ".step", ".stp", ".usd", ".usda", ".usdc", ".usdz", ".vox", ".vrm", ".vrml", ".vtk", ".vtp",
     ".wrl", ".x3d", ".zae", ".kmz",

@@ -15,6 +15,7 @@ Key = tuple[str, ...]
 _ADVICE = {
     r"[\u2018\u2019\u201c-\u201e]": ". Its quotes must be straight ones",
     r'"[^"\n]*\\': ". Put a path with backslashes in single quotes",
+    "\xa0": ". It has a no-break space, as text from a web page may",
     r"=\s*\d+,\d": ". Write numbers with a decimal point",
 }
 
@@ -50,8 +51,9 @@ def nest(flat: dict[Key, Any]) -> Settings:
 def read_settings(path: Path) -> Settings:
     from shapehd.files.text import decode_text  # This module is imported for `--help`.
 
+    text = re.sub(r"\r\n?", "\n", decode_text(path.read_bytes()))
     try:
-        return tomllib.loads(text := decode_text(path.read_bytes()))
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         advice = next((advice for sign, advice in _ADVICE.items() if re.search(sign, text)), "")
         raise ShapeHDError(f"{path} is not a TOML file: {error}{advice}") from error

@@ -31,7 +31,7 @@ _TURNED_CELLS = np.array(
 )
 _EXTENT_WEIGHT = 0.39
 
-_PRIOR = {
+_PRIOR: dict[int, dict[str, float]] = {
     TOP: {"contact": 3, "support": -1.5, "depth": -2, "symmetry": -1.5},
     BOTTOM: {"support": 2.5, "feet": 3, "flatness": 2, "symmetry": -1.5},
     FRONT: {"coverage": -2.5, "support": -1, "flatness": -0.5, "detail": 1.5},
@@ -53,7 +53,7 @@ def describe(grid: Bool[np.ndarray, "128 128 128"]) -> np.ndarray:
     for side in range(6):
         axis, is_negative = divmod(side, 2)
         away = np.moveaxis(solid if is_negative else np.flip(solid, axis), axis, 2)
-        covered, depth = away.any(axis=2), away.argmax(axis=2)
+        covered, depth = away.max(axis=2), away.argmax(axis=2)
         cues.append(_cues(away, covered, depth))
         voxels = list(np.nonzero(covered))
         voxels.insert(axis, depth[covered] if is_negative else away.shape[2] - 1 - depth[covered])

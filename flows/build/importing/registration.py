@@ -98,7 +98,7 @@ class Registration:
         else:
             rgb = warp(seen.rgb, tuple(np.median(border(seen.rgb), axis=0).astype(int).tolist()))
         if seen.z_depth is not None:
-            z_depth = warp(seen.z_depth, 0) / (warp(np.float32(seen.z_depth > 0), 0) + 1e-6)
+            z_depth = warp(seen.z_depth, 0) / (warp(np.sign(seen.z_depth), 0) + 1e-6)
             agreement = _correlation(z_depth[both], ray_depth[both])
         else:
             geometry = np.dstack([normal, 20 * ray_depth])

@@ -57,7 +57,7 @@ class Solid:
     @cached_property
     def surface_points(self) -> Float[np.ndarray, "n 3"]:
         """Return the centres of the surface's voxels, at half the resolution."""
-        coarse = self.grid.reshape((GRID_SIZE // 2, 2) * 3).any(axis=(1, 3, 5))
+        coarse = self.grid.reshape((GRID_SIZE // 2, 2) * 3).max(axis=(1, 3, 5))
         return (np.argwhere(coarse & ~ndimage.binary_erosion(coarse)) + 0.5) / len(coarse) - 0.5
 
     @cached_property

@@ -17,15 +17,17 @@ from shapehd.errors import ShapeHDError
 from shapehd.images.color import mean_color, to_srgb
 from shapehd.meshes.formats.fbx import inspect_fbx
 from shapehd.meshes.formats.soup import Soup, colored, from_bottom_left, join, to_bytes
+from shapehd.meshes.formats.tokenizer import narrowed
 from shapehd.meshes.limits import check_triangles
 from shapehd.meshes.reader import Reader, Texture
 
 _STEPS = (
     assimp_py.Process_Triangulate
-    | assimp_py.Process_SortByPType
     | assimp_py.Process_TransformUVCoords
     | assimp_py.Process_ValidateDataStructure
 )
+_LINES = re.compile(rb"<(lines|linestrips)\b[^>]*(?<!/)>.*?</\1>", re.DOTALL)
+"""SketchUp exports edges as lines, and the binding refuses a scene that has any."""
 _FROM_BLENDER = re.compile(rb"(?:authoring_tool>|Creator.{1,8})Blender", re.DOTALL)
 """Blender writes linear colours. Other programs write the sRGB values that their pickers show."""
 
@@ -33,6 +35,8 @@ _FROM_BLENDER = re.compile(rb"(?:authoring_tool>|Creator.{1,8})Blender", re.DOTA
 def read_scene(reader: Reader, materials: bool) -> Soup:
     content, suffix = reader.mesh_file(), reader.mesh.rpartition(".")[2].lower()
     embedded = inspect_fbx(content, reader) if suffix == "fbx" else {}
+    if suffix == "dae":
+        content = _LINES.sub(b"", narrowed(content))
     scene, bind_shapes = _import(content, suffix), _bind_shapes(content) if suffix == "dae" else {}
     instances = [(index, matrix) for index, matrix in _instances(scene) if _has_faces(scene, index)]
     check_triangles(sum(scene.meshes[index].num_faces for index, _ in instances))
@@ -91,10 +95,10 @@ def _import(content: bytes, suffix: str) -> Any:
 
 
 def _has_faces(scene: Any, index: int) -> bool:
-    """Lines and points do not count, nor the placeholder that assimp makes of an empty scene."""
+    """The placeholder that assimp makes of an empty scene does not count."""
     mesh = scene.meshes[index]
     is_placeholder = scene.materials[mesh.material_index].get("NAME") == "SkeletonMaterial"
-    return 0 < mesh.num_indices == 3 * mesh.num_faces and not is_placeholder
+    return mesh.num_faces > 0 and not is_placeholder
 
 
 def _instances(scene: Any) -> Iterator[tuple[int, Float[np.ndarray, "4 4"]]]:

@@ -103,8 +103,8 @@ def _read_elements(header: str, body: bytes) -> dict[str, _Element]:
         match line.split():
             case ["format", encoding, *_]:
                 pass
-            case ["element", name, rows]:
-                layout.append((name, int(rows), []))
+            case ["element", name, number]:
+                layout.append((name, int(number), []))
             case ["property", "list", length, kind, name]:
                 layout[-1][2].append(_Property(name, _dtype(kind), _dtype(length).itemsize))
             case ["property", kind, name]:
@@ -129,7 +129,7 @@ def _read_elements(header: str, body: bytes) -> dict[str, _Element]:
             offsets = np.repeat(starts[column], counts) + width * ranges(0 * counts, counts)
             if order:  # This view has a value at every byte, since rows need not be aligned.
                 count = max(len(body) - width + 1, 0)
-                values = np.ndarray(count, own.dtype.newbyteorder(order), body, strides=(1,))
+                values = np.ndarray(count, order + own.dtype.str[1:], body, strides=(1,))
             else:
                 values = stream
             elements[name][own.name] = _Column(values[offsets], counts)
