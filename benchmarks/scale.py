@@ -23,7 +23,7 @@ from shapehd.flows.build.plan import recipes_for
 from shapehd.flows.tracking.runs import mlflow
 from shapehd.geometry.cameras import Camera
 from shapehd.meshes.digests import Digests
-from shapehd.meshes.reader import find_beside
+from shapehd.meshes.reader import REVISION, find_beside
 from shapehd.meshes.sources import find_sources
 from shapehd.meshes.tree import Tree
 from shapehd.seeds import random_for
@@ -104,6 +104,7 @@ def tables(shapes: int, scratch: Path) -> Iterator[Result]:
             batch = []
             for source in sources[start : start + 32]:
                 record = Record(source.shape_id, work_key(recipes[part], source), {})
+                record.revision = REVISION
                 record.signature = random_for(source.shape_id).random(10).tolist()
                 for name in _BESIDE if part == "views" else _BESIDE[:1]:
                     entry = find_beside(tree, source.path, name)

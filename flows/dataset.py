@@ -13,10 +13,9 @@ from shapehd.config import Config
 from shapehd.errors import ShapeHDError
 from shapehd.evaluation.dataset_qa.sheet import dataset_sheets
 from shapehd.files import remove_partial_files, replacing
-from shapehd.flows.build.align import align, comparable
-from shapehd.flows.build.dispatch import run_jobs
 from shapehd.flows.build.importing.listing import find_imports
-from shapehd.flows.build.plan import Survey, check_still_mounted, recipes_for, survey
+from shapehd.flows.build.passes import Passes
+from shapehd.flows.build.plan import check_still_mounted, recipes_for
 from shapehd.flows.orchestration import artifacts
 from shapehd.flows.orchestration.locks import waiting_for
 from shapehd.flows.parameters import (
@@ -32,7 +31,6 @@ from shapehd.flows.parameters import (
 from shapehd.flows.tracking.runs import tracked_run
 from shapehd.meshes.categories import held_out_names
 from shapehd.meshes.digests import Digests
-from shapehd.meshes.layouts import Source
 from shapehd.meshes.own_splits import own_splits
 from shapehd.meshes.sources import Found, find_sources, select
 from shapehd.meshes.tree import Tree
@@ -40,15 +38,13 @@ from shapehd.progress import say
 from shapehd.settings.resolution import ResolvedSettings, record_build
 from shapehd.settings.sources import SourceRecords
 from shapehd.store.dataset import Dataset
-from shapehd.store.shards import PARTS, Part, Record, Work
+from shapehd.store.shards import PARTS, Part
 from shapehd.store.splits import SPLITS, check_given
 from shapehd.store.states import commit_state, read_ledger
 from shapehd.workspace import Workspace
 
 Counts = dict[str, int]
 """How many shapes were `found`, `built`, `reused` and `skipped`."""
-
-Probes = dict[str, Record] | None
 
 _SKIPS_TO_SHOW = 5
 
@@ -168,47 +164,16 @@ def _update(
     recipes = recipes_for(config, digests, imported)
     if "views" not in parts:  # The views stay as they are, whatever flags they were made with.
         recipes["views"] = SourceRecords.read(folder).recipes.get("views", recipes["views"])
-    skipped = dict(found.faults)
-
-    def stored(sources: list[Source], kinds: Sequence[Work], probes: Probes = None) -> Survey:
-        return survey(Tree(tree.root), folder, sources, recipes, digests, kinds, probes)
-
-    def complete(
-        title: str,
-        sources: list[Source],
-        wanted: Sequence[Work],
-        known: Survey,
-        probes: Probes = None,
-    ) -> Survey:
-        """Run the jobs that are left of a survey, and return the next."""
-        digests.save()
-        if jobs := known.jobs(sources, wanted):
-            skipped.update(run_jobs(title, jobs, tree.root, folder, config, recipes))
-            known = stored(sources, [*known.made], probes)
-        skipped.update(known.skipped)
-        for job in known.jobs(sources, wanted):
-            skipped.setdefault(job.source.path, "its files changed while it was being built")
-        return known
-
-    # A mesh is probed to find its axes, or to see whether what is stored of it was read rightly.
-    known, probes = stored(sources, PARTS), None
-    old = [source for source in sources if config.meshes and known.is_old(source)]
-    if probed := sorted({*old, *comparable(sources, config.source)}, key=lambda s: s.path):
-        probes = complete("probe", probed, ["probes"], stored(probed, ["probes"])).made["probes"]
-        sources = [source for source in sources if source.path not in skipped]
-        sources = align(sources, probes, config.source, workspace)
-        known = stored(sources, PARTS, probes)
-    built_paths = [job.source.path for job in known.jobs(sources, parts)]
-    made = complete(name, sources, parts, known, probes).made
-
-    if not (usable := [source for source in sources if source.path not in skipped]):
-        _show(skipped)
+    passes = Passes(tree.root, workspace, config, recipes, digests, dict(found.faults))
+    usable, stored = passes.run(name, sources, parts)
+    if not usable:
+        _show(passes.skipped)
         raise ShapeHDError(f"none of the {total} meshes in {tree.root} is usable")
-    data = commit_state(folder, usable, made, skipped, given)
+    data = commit_state(folder, usable, stored.made, passes.skipped, given)
     # Only now, since a mistyped folder must not replace a good one.
     record_build(workspace, resolved, data.state, {part: recipes[part] for part in PARTS})
     _show(dict(data.skipped.to_numpy()))
-    built = int(data.shapes.source.isin(built_paths).sum())
+    built = int(data.shapes.source.isin(passes.built).sum())
     counts = {"found": total, "built": built, "reused": len(data.shapes) - built}
     return data, counts | {"skipped": len(data.skipped)}
 

@@ -77,7 +77,7 @@ def _stray(triangles: Triangles, boxes: Boxes) -> Faces | None:
 
 
 def _are_few(faces: Faces) -> bool:
-    return np.count_nonzero(faces) <= min(_STRAY_FACES, len(faces) // 5)
+    return int(np.count_nonzero(faces)) <= min(_STRAY_FACES, len(faces) // 5)
 
 
 def _spike(triangles: Triangles, boxes: Boxes, axis: int) -> Faces | None:

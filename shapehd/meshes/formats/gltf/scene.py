@@ -56,9 +56,8 @@ class _Scene:
             node = self._nodes[index]
             part = posed(node["mesh"], number, tuple(node.get("weights", ())), node.get("skin"))
             check_triangles(total := total + len(part.triangles) * len(matrices))
-            parts += [
-                part.transformed(matrix) for matrix in matrices[: len(part.triangles) and None]
-            ]
+            if len(part.triangles):
+                parts += map(part.transformed, matrices)
         return join(parts)
 
     def _primitives(self, mesh: int) -> list[Json]:
