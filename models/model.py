@@ -233,6 +233,9 @@ class Model:
             None if mask is None else read_mask(mask, values),
             None if box is None else read_box(box, values),
             focal_px,
+            lambda each: self._predictor.confidence(
+                self._depth_view(each, "z", focal_px), self.level
+            ),
         )
         return self._depth_view(z_depth, "z", focal_px)
 

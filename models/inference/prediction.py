@@ -63,6 +63,11 @@ class Predictor:
             partial(self.prior.variants, estimates),
         )
 
+    def confidence(self, view: InputView, level: float) -> float:
+        """Return what `shape` would give as its confidence, without running the prior."""
+        level = _ESTIMATE_LEVEL if self.prior else level
+        return blur_confidence(self._occupancy(view, level, False)[0].cpu().numpy(), level)
+
     def _occupancy(
         self, view: InputView, level: float, refine: bool
     ) -> tuple[Float[Tensor, "n n n"], Similarity | None]:
