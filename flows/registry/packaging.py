@@ -28,7 +28,7 @@ from shapehd.models.storage import catalogue
 from shapehd.models.training.fingerprint import CodeClosure, top_level_path
 
 REQUIREMENTS = (
-    "beautifulsoup4", "fast-simplification", "filelock", "imagecodecs", "jaxtyping", "joblib",
+    "fast-simplification", "filelock", "imagecodecs", "jaxtyping", "joblib",
     "mlflow", "numpy", "openexr", "pandas", "pi-heif", "pillow", "pydantic", "safetensors",
     "scikit-image", "scipy", "threadpoolctl", "tifffile", "torch", "tqdm", "trimesh", "zstandard",
 )  # fmt: skip

@@ -49,6 +49,7 @@ class Fit(NamedTuple):
         return (starts + (cells + 0.5) * (stops - starts) / torch.tensor(size)) / GRID_SIZE - 0.5
 
 
+@torch.inference_mode(False)
 def fit_exemplars(exemplars: Exemplars, occupancy: Float[Tensor, "128 128 128"]) -> list[Fit]:
     """Return the exemplars that fit an occupancy best once they are deformed."""
     if not len(exemplars.sizes):

@@ -38,10 +38,10 @@ _UNREAD: dict[StageName, set[str]] = {
 """The network settings that a stage is known not to read. Any other counts, a new one included."""
 
 FORMAT_1_CODE: dict[StageName, str] = {
-    "sketch": "5694efec4eb23f32",
-    "shape": "3aea32edc843ffcc",
-    "prior": "c2052c3e08b29d0d",
-    "finetune": "536b5106c62df5a4",
+    "sketch": "2a9045bd1e0ec9b2",
+    "shape": "75831837da8536b9",
+    "prior": "435529b682cdeed1",
+    "finetune": "28593735c51df9b1",
 }
 """Digests of code that trains exactly as format 1's did, whose checkpoints therefore still serve.
 
