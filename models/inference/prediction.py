@@ -49,7 +49,11 @@ class Predictor:
         if self.prior is None:
             return Shape(occupancy.numpy(), level, sketch, first.photo, camera)
         estimates = [
-            Estimate(own, Observation(view.source, view.maps[None], view.crop_intrinsics, pose))
+            Estimate(
+                own,
+                Observation(view.source, view.maps[None], view.crop_intrinsics, pose),
+                view.features,
+            )
             for view, (own, pose) in zip(views, predicted, strict=True)
             if pose
         ]

@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from shapehd.geometry.frames import GRID_SIZE
 from shapehd.models.prior.exemplars import Exemplars
+from shapehd.models.recognition.dinov2 import Features
 from shapehd.voxelize.surface import bounds
 
 # These were chosen on validation shapes.
@@ -50,7 +51,9 @@ class Fit(NamedTuple):
 
 
 @torch.inference_mode(False)
-def fit_exemplars(exemplars: Exemplars, occupancy: Float[Tensor, "128 128 128"]) -> list[Fit]:
+def fit_exemplars(
+    exemplars: Exemplars, occupancy: Float[Tensor, "128 128 128"], features: Features | None = None
+) -> list[Fit]:
     """Return the exemplars that fit an occupancy best once they are deformed."""
     if not len(exemplars.sizes):
         return []
@@ -62,7 +65,9 @@ def fit_exemplars(exemplars: Exemplars, occupancy: Float[Tensor, "128 128 128"])
         starts.append((torch.linspace(box[-1].start, box[-1].stop, _KNOTS) - span.start) / size)
     start = torch.stack(starts)[None, :, None].expand(1, 3, _LEVELS, _KNOTS)
     target = _coarse(occupancy[*box]).flatten()[None]
-    shapes = [exemplars.shape(at) for at in exemplars.nearest(occupancy[tight], _CANDIDATES[0])]
+    shapes = list(
+        map(exemplars.shape, exemplars.nearest(occupancy[tight], _CANDIDATES[0], features))
+    )
     coarse = torch.stack(list(map(_coarse, shapes)))
 
     def scores(grids: Tensor, change: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """Exemplars: the training shapes, kept compressed so that the nearest can be retrieved."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,8 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 from torch.nn import functional
 
+from shapehd.models.prior.category_probe import plausible_categories
+from shapehd.models.recognition.dinov2 import Features
 from shapehd.voxelize.surface import bounds
 
 _SIDE = 16
@@ -27,8 +29,16 @@ class Exemplars(nn.Module):
     """Each shape's box of cells, as bits and compressed by itself. `ends` says where each ends."""
     thumbnails: Tensor
     """All of their `_thumbnail`s, as bytes and compressed together."""
+    labels: Int[Tensor, "n"]
+    probe: Float[Tensor, "384 categories"]
+    """It scores the `labels`. Both are empty if there is one category, or no backbone."""
 
-    def __init__(self, shapes: Iterable[Bool[np.ndarray, "128 128 128"]] = ()) -> None:
+    def __init__(
+        self,
+        shapes: Iterable[Bool[np.ndarray, "128 128 128"]] = (),
+        labels: Sequence[int] = (),
+        probe: Float[Tensor, "384 categories"] | None = None,
+    ) -> None:
         super().__init__()
         compress, sizes, grids, thumbnails = zstandard.ZstdCompressor(9).compress, [], [], []
         for shape in shapes:
@@ -40,6 +50,8 @@ class Exemplars(nn.Module):
             "ends": np.cumsum(list(map(len, grids)), dtype=np.int64),
             "grids": np.frombuffer(b"".join(grids), np.uint8),
             "thumbnails": np.frombuffer(compress(np.array(thumbnails).tobytes()), np.uint8),
+            "labels": np.array(labels, np.int64),
+            "probe": np.zeros(0, np.float32) if probe is None else probe.numpy(),
         }
         for name, array in arrays.items():
             self.register_buffer(name, torch.from_numpy(array.copy()))
@@ -51,12 +63,19 @@ class Exemplars(nn.Module):
         bits = _decompressed(self.grids[start : self.ends[index]]).reshape(x, y, -1)
         return torch.from_numpy(np.unpackbits(bits, axis=2, count=z)).float()
 
-    def nearest(self, box: Float[Tensor, "x y z"], count: int) -> list[int]:
-        """Return the shapes most like an occupancy, when both are stretched to fill a cube."""
+    def nearest(
+        self, box: Float[Tensor, "x y z"], count: int, features: Features | None = None
+    ) -> list[int]:
+        """Return the shapes most like an occupancy, when both are stretched to fill a cube.
+
+        Given the `features` of its photos, they are of the categories that those may show.
+        """
         similarity = self._descriptors @ _descriptor(_thumbnail(box)[None])[0]
         proportions = (self.sizes / torch.tensor(box.shape)).log().square().sum(dim=1)
         scores = similarity - _PROPORTION_WEIGHT * proportions
-        return scores.topk(min(count, len(scores))).indices.tolist()
+        if features is not None and len(self.probe):
+            scores[~plausible_categories(self.probe, features)[self.labels]] = -torch.inf
+        return scores.topk(min(count, int(scores.isfinite().sum()))).indices.tolist()
 
     @cached_property
     def _descriptors(self) -> Float[Tensor, "n cells"]:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
@@ -27,6 +27,7 @@ from shapehd.models.prior.estimate import FAINT, smooth_noise, to_logits
 from shapehd.models.prior.exemplars import Exemplars
 from shapehd.models.prior.observation import Observation
 from shapehd.models.prior.window import PATCH_CELLS, Window, unfold
+from shapehd.models.recognition.dinov2 import Features
 from shapehd.seeds import seed_for
 from shapehd.voxelize.components import largest_share
 
@@ -41,12 +42,14 @@ class _Recipe(NamedTuple):
     level: float
     weights: tuple[float, ...]
     """The exemplar's, in the order in which they are tried."""
+    agreement: float = 0
+    """The least IoU with the exemplar, in 8^3 blocks. A lump without legs is in one piece too."""
 
 
 _RECIPES: dict[InputKind, _Recipe] = {
-    "image": _Recipe(0.3, 0.33, (0.6, 1.2, 2.5, 100)),
-    # No weight here outvotes the surface that the scanner saw.
-    "depth": _Recipe(0, 0.5, (0, 0.4, 0.8)),
+    "image": _Recipe(0.4, 0.28, (0.6, 1.2, 2.5, 100), 0.8),
+    # These weights seldom outvote the surface that the scanner saw.
+    "depth": _Recipe(0, 0.55, (0, 0.3, 0.6, 1.2)),
 }
 _WHOLE = 0.999
 _EXEMPLAR_LEVEL, _TRUNCATION = 0.35, 3.0
@@ -57,11 +60,19 @@ _TOLERANCE = 0.06
 _VARIANT_NOISE, _VARIANT_WEIGHT = 1.5, 0.8
 
 
+class _Trial(NamedTuple):
+    agrees: bool
+    largest_share: float
+    weight: float
+    field: Float[Tensor, "x y z"]
+
+
 class Estimate(NamedTuple):
     """What the earlier stages make of one view."""
 
     occupancy: Float[Tensor, "64 64 64"]
     seen: Observation
+    features: Features | None = None
 
 
 @dataclass
@@ -79,7 +90,7 @@ class ShapePrior:
         logits = _logits(occupancy, recipe.level)
         is_enough = not recipe.weights[0] and largest_share((logits > 0).numpy()) >= _WHOLE
         fits = [] if is_enough else self._fits(occupancy, views)
-        return _guided(logits, fits[0] if fits else None, recipe.weights)
+        return _guided(logits, fits[0] if fits else None, recipe.weights, recipe.agreement)
 
     def variants(self, views: Sequence[Estimate], seed: int) -> Iterator[Grid]:
         """Yield other plausible shapes, each from a perturbed estimate and another exemplar."""
@@ -90,7 +101,9 @@ class ShapePrior:
         weights = sorted({max(weight, _VARIANT_WEIGHT) for weight in recipe.weights})
         for number in count(1):
             logits = _logits(self._denoised(views, seed_for("variant", seed, number)), recipe.level)
-            yield _guided(logits, fits[number % len(fits)] if fits else None, weights)
+            yield _guided(
+                logits, fits[number % len(fits)] if fits else None, weights, recipe.agreement
+            )
 
     def _fits(self, occupancy: Grid, views: Sequence[Estimate]) -> list[Fit]:
         """Return the exemplars that fit the occupancy and the silhouettes well, the best first."""
@@ -100,7 +113,8 @@ class ShapePrior:
             overlap = fmean(view.seen.silhouette_iou(points) for view in views)
             return fit.score + _SILHOUETTE_WEIGHT * overlap
 
-        fits = fit_exemplars(self.exemplars, occupancy)
+        features = [view.features for view in views if view.features is not None]
+        fits = fit_exemplars(self.exemplars, occupancy, torch.cat(features) if features else None)
         scores = np.array(list(map(score, fits)))
         return [fits[at] for at in np.argsort(-scores) if scores[at] >= scores.max() - _TOLERANCE]
 
@@ -111,8 +125,8 @@ class ShapePrior:
         if seed is not None:
             logits += _VARIANT_NOISE * smooth_noise(logits, torch.Generator().manual_seed(seed))
         patches = []
-        for _, seen in views:
-            output = self._denoiser(logits, seen.evidence(window))
+        for view in views:
+            output = self._denoiser(logits, view.seen.evidence(window))
             patches.append(logits.new_zeros(*output.patch_logits.shape, PATCH_CELLS))
             patches[-1].view(-1, PATCH_CELLS)[output.decided] = output.logits.sigmoid()
         box = unfold(torch.stack(patches).mean(dim=0))
@@ -130,20 +144,27 @@ def _logits(occupancy: Grid, level: float) -> Grid:
     return to_logits(occupancy) - to_logits(torch.tensor(level))
 
 
-def _guided(logits: Grid, fit: Fit | None, weights: Sequence[float]) -> Grid:
+def _guided(logits: Grid, fit: Fit | None, weights: Sequence[float], agreement: float = 0) -> Grid:
     if fit is None:
         return (_SHARPNESS * logits).sigmoid()
     guide = _signed_distance(fit.occupancy())
     tried = []
     for weight in weights:
         field = logits[fit.box] + weight * guide
-        tried.append((largest_share((field > 0).numpy()), -weight, field))
-        if tried[-1][0] >= _WHOLE:
+        solid = field > 0
+        agrees = not agreement or _block_iou(solid, guide > 0) >= agreement
+        tried.append(_Trial(agrees, largest_share(solid.numpy()), weight, field))
+        if agrees and tried[-1].largest_share >= _WHOLE:
             break
-    _, negated, field = max(tried, key=lambda trial: trial[:2])
-    logits += negated * _TRUNCATION
-    logits[fit.box] = field
-    return (_SHARPNESS / max(-negated, 1) * logits).sigmoid()
+    best = max(tried, key=lambda trial: (trial.agrees, trial.largest_share))
+    logits = logits - best.weight * _TRUNCATION
+    logits[fit.box] = best.field
+    return (_SHARPNESS / max(best.weight, 1) * logits).sigmoid()
+
+
+def _block_iou(a: Bool[Tensor, "x y z"], b: Bool[Tensor, "x y z"]) -> float:
+    a, b = functional.max_pool3d(torch.stack([a, b]).float(), 8, ceil_mode=True)
+    return (a.minimum(b).sum() / a.maximum(b).sum().clamp(min=1)).item()
 
 
 def _signed_distance(occupancy: Float[Tensor, "x y z"]) -> Float[Tensor, "x y z"]:

@@ -19,8 +19,8 @@ from shapehd.models.networks.factory import make_prior, make_shape_net, make_ske
 from shapehd.models.networks.interfaces import ShapeContext
 from shapehd.models.networks.plugins import import_named
 from shapehd.models.prior.denoiser import Denoiser
-from shapehd.models.prior.exemplars import Exemplars
 from shapehd.models.prior.guidance import ShapePrior
+from shapehd.models.prior.library import training_exemplars
 from shapehd.models.prior.training import DenoiserStage
 from shapehd.models.recognition.dinov2 import Dinov2, load_dinov2
 from shapehd.models.recognition.feature_cache import FeatureCache
@@ -269,10 +269,7 @@ class Trainer:
         return Model(sketch_net, shape_net, network, self.device, self._recogniser, prior)
 
     def _shape_prior(self) -> ShapePrior:
-        kept = sorted(self.data.shape_ids("train"), key=fingerprint)[
-            : self.config.network.exemplars
-        ]
-        exemplars = Exemplars(map(self.data.occupancy, kept))
+        exemplars = training_exemplars(self.data, self.config.network.exemplars, self._recogniser)
         return ShapePrior(self.network("denoiser"), exemplars, self.device)
 
     @cached_property

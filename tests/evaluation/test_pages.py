@@ -190,8 +190,12 @@ def test_a_study_records_the_shape_that_was_clicked_on_either_side(study, page, 
         # Chromium stores in the background, so a reload within milliseconds can outrun it.
         page.get_by_text(f"{number} of 4").wait_for()
         page.locator("#left:enabled").wait_for()
-        page.reload()
-        page.get_by_text(f"{number} of 4").wait_for()
+        for _ in range(5):
+            page.wait_for_timeout(300)
+            page.reload()
+            if (shown := page.get_by_text(" of 4").inner_text()) == f"{number} of 4":
+                break
+        assert shown == f"{number} of 4"
         left, right = (canvas.evaluate(PAINTED) for canvas in page.locator("canvas").all())
         assert "rod" not in page.inner_text("body")
         page.click("#left" if (left > right) == (number > 1) else "#right")  # The rod, then cubes.

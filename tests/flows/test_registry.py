@@ -140,8 +140,8 @@ print(json.dumps([m.__file__ for name, m in sys.modules.items() if name.startswi
         shapehd.load_grid(elsewhere / "out.npz"), model.reconstruct(photo).occupancy
     )
 
-    needed = {name for file in files for name in third_party_imports(file)}
-    assert needed - {"huggingface_hub"} <= set(REQUIREMENTS)  # That one only fetches, to train.
+    needed = {name.replace("_", "-") for file in files for name in third_party_imports(file)}
+    assert needed - {"huggingface-hub"} <= set(REQUIREMENTS)  # That one only fetches, to train.
 
 
 def third_party_imports(file):

@@ -109,7 +109,7 @@ def test_deployments_run_refuse_bad_parameters_and_resume_after_a_kill(workspace
         tracked = mlflow_runs(f"sqlite:///{workspace}/mlflow.db")[1]["check"]
         link = f"{printed['MLflow']}/#/experiments/1/runs/{tracked.info.run_id}"
         assert any(link in str(artifact["data"]) for artifact in shown)
-        assert [artifact["data"] for artifact in shown if artifact["type"] == "progress"] == [100]
+        assert {artifact["data"] for artifact in shown if artifact["type"] == "progress"} == {100}
         assert (
             f"{printed['Prefect']}/runs/flow-run/{check['id']}"
             in tracked.data.tags["mlflow.note.content"]

@@ -29,14 +29,16 @@ def photo(grey):
 
 
 def test_a_clear_object_is_framed_without_the_speck_in_two_passes():
-    _, sketch, confidence, _ = detect(network := SeesDarkness(), photo(0), None, 64, 0.6, "cpu")
+    _, _, sketch, confidence, _ = detect(network := SeesDarkness(), photo(0), None, 64, 0.6, "cpu")
     assert network.calls == 2 and confidence > 0.8
     # The crop is 1.15 times its height, and it is half as wide as high.
     assert sketch[4].mean().item() == pytest.approx(0.5 / 1.15**2, rel=0.12)
 
 
 def test_a_faint_object_gets_test_time_augmentation_and_a_sharp_silhouette():
-    _, sketch, confidence, _ = detect(network := SeesDarkness(), photo(140), None, 64, 0.6, "cpu")
+    _, _, sketch, confidence, _ = detect(
+        network := SeesDarkness(), photo(140), None, 64, 0.6, "cpu"
+    )
     assert network.calls == 10 and confidence == 0
     assert sketch[:, 32, 36].tolist() == pytest.approx([0.5, 1, 0, 0, 1], abs=1e-5)
     assert sketch[:, 32, 28].tolist() == pytest.approx([0.5, -1, 0, 0, 1], abs=1e-5)
@@ -46,7 +48,7 @@ def test_a_faint_object_gets_test_time_augmentation_and_a_sharp_silhouette():
 def test_a_region_sets_the_crop():
     region = np.zeros((256, 256), bool)
     region[196:212, 16:32] = True
-    _, sketch, *_ = detect(network := SeesDarkness(), photo(0), region, 64, 0, "cpu")
+    _, _, sketch, *_ = detect(network := SeesDarkness(), photo(0), region, 64, 0, "cpu")
     assert network.calls == 1 and sketch[4].mean().item() == pytest.approx((8 / 18) ** 2, rel=0.05)
 
 

@@ -13,6 +13,7 @@ from shapehd.geometry.cameras import world_to_camera
 from shapehd.models.lifting.similarity import CropIntrinsics, PointMap, Similarity
 from shapehd.models.lifting.symmetry import refine_by_symmetry
 from shapehd.models.prior import guidance
+from shapehd.models.prior.category_probe import fit_probe
 from shapehd.models.prior.deformation import fit_exemplars
 from shapehd.models.prior.denoiser import Denoised
 from shapehd.models.prior.exemplars import Exemplars
@@ -154,6 +155,16 @@ def test_exemplars_come_back_as_they_were_stored(exemplars):
     assert [exemplars.nearest(exemplars.shape(at), 1) for at in range(3)] == [[0], [1], [2]]
 
 
+def test_a_photos_features_keep_exemplars_to_its_category():
+    kinds, labels = torch.randn(2, 1, 1, 384), torch.tensor([0] * 9 + [1] * 3)
+    probe = fit_probe(kinds[labels] + torch.randn(12, 12, 12, 384), labels)
+    both = Exemplars([table(), chair()], [0, 1], probe)
+    for label in (0, 1):
+        features = kinds[label] + torch.randn(1, 12, 12, 384)
+        assert both.nearest(both.shape(1), 2, features) == [label]
+    assert both.nearest(both.shape(1), 2) == [1, 0]
+
+
 def best_fit(exemplars, occupancy):
     return max(fit_exemplars(exemplars, torch.from_numpy(occupancy)), key=lambda fit: fit.score)
 
@@ -178,6 +189,13 @@ def test_guidance_mends_broken_legs_and_keeps_what_is_certain(exemplars):
         guidance._guided(logits, best_fit(exemplars, occupancy), (0, 0.4, 1.2, 100)).numpy() > 0.5
     )
     assert largest_share(whole) == 1 and whole[shelf].all() and iou(whole, chair() | shelf) > 0.9
+
+
+def test_a_shape_that_lost_its_legs_does_not_pass_for_whole(exemplars):
+    fit = best_fit(exemplars, table().astype("f4"))
+    logits = torch.from_numpy(np.where(table(legs=False), 5, -5).astype("f4"))
+    for agreement, wanted in ((0, table(legs=False)), (0.85, table())):
+        assert iou(guidance._guided(logits, fit, (0.6, 100), agreement).numpy() > 0.5, wanted) > 0.9
 
 
 @pytest.mark.parametrize(

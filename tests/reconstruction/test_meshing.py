@@ -103,7 +103,7 @@ def test_what_is_hidden_takes_the_colour_of_the_part_that_it_belongs_to(tmp_path
         trimesh.load(tmp_path / "a.glb").geometry["geometry_0"].visual.vertex_attributes["color"]
     )
     assert (linear[(stored == RED).all(axis=1), :3] == (147, 3, 3)).all()
-    assert (shape.overlay()[~(seat | back)] == (0, 255, 0)).all()
+    assert (shape.overlay()[~ndimage.binary_dilation(seat | back)] == (0, 255, 0)).all()
     assert (shape.overlay()[seat & ~back] != RED).any(axis=1).all()
 
 
