@@ -492,6 +492,7 @@ PRESETS: Mapping[str, Sequence[Settings]] = {
 }
 
 
+_SHORT_FINETUNE_STEPS = 200
 _STEPS_FOLLOW = {"recognition": ("sketch", 1), "denoiser": ("shape", 1.5)}
 """Whoever shortens one of the paper's stages also shortens ours, to this multiple of its steps."""
 
@@ -506,7 +507,11 @@ def make_config(settings: Settings) -> Config:
         defaults["render"]["sphere_share"] = 0
     if {("source", "up"), ("source", "front")} & set(flatten(settings)):
         defaults["source"]["has_axes"] = True
-    config, given = _checked(defaults, settings), flatten(settings)
+    given = flatten(settings)
+    if any(key[0] in ("prior", "finetune") or key == ("network", "prior") for key in given):
+        # Whoever sets up the paper's prior wants it trained, in a preset that leaves it out too.
+        defaults["finetune"]["steps"] = defaults["finetune"]["steps"] or _SHORT_FINETUNE_STEPS
+    config = _checked(defaults, settings)
     for ours, (papers, ratio) in _STEPS_FOLLOW.items():
         if (papers, "steps") in given and (ours, "steps") not in given:
             most = max(round(ratio * getattr(config, papers).steps), 1)

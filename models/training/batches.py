@@ -84,6 +84,8 @@ class Batches(torch.utils.data.Dataset[PackedBatch]):
         self.size, rest = divmod(self.config.batch, ranks := distributed.world_size())
         if rest:
             raise ShapeHDError(f"{stage}.batch must be a multiple of the {ranks} processes")
+        if stage == "denoiser" and self.size < 2:  # Each needs a photo and a depth map.
+            raise ShapeHDError(f"denoiser.batch must be at least twice the {ranks} processes")
         self.first, self.with_poses = distributed.rank() * self.size, with_poses
         examples = data.examples("train", most_views=1 if stage == "prior" else None)
         self.features = None if stage == "prior" else features

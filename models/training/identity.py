@@ -38,10 +38,10 @@ _UNREAD: dict[StageName, set[str]] = {
 """The network settings that a stage is known not to read. Any other counts, a new one included."""
 
 FORMAT_1_CODE: dict[StageName, str] = {
-    "sketch": "2a9045bd1e0ec9b2",
-    "shape": "75831837da8536b9",
-    "prior": "435529b682cdeed1",
-    "finetune": "28593735c51df9b1",
+    "sketch": "912c88c9fac9276c",
+    "shape": "ee0e501ab5c62f77",
+    "prior": "f7718103d13d37bf",
+    "finetune": "f4eadbcf1d925864",
 }
 """Digests of code that trains exactly as format 1's did, whose checkpoints therefore still serve.
 

@@ -218,6 +218,12 @@ def test_the_papers_four_commands_train_every_stage(changes):
     assert list(dict.fromkeys(trained)) == config.stages
 
 
+@pytest.mark.parametrize("changes", [{"prior": {"steps": 9}}, {"network": {"prior": "mine:Prior"}}])
+def test_a_critic_that_is_set_up_is_trained(changes):
+    assert make_config({"preset": "cpu"} | changes).stages[-3:] == ["prior", "finetune", "denoiser"]
+    assert "prior" not in make_config({"preset": "cpu", "finetune": {"steps": 0}} | changes).stages
+
+
 def test_a_short_run_of_the_papers_stages_is_short_in_ours_too():
     short = make_config({"preset": "cpu", "sketch": {"steps": 10}, "shape": {"steps": 20}})
     assert (short.recognition.steps, short.denoiser.steps) == (10, 30)
