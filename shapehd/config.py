@@ -523,12 +523,13 @@ def _checked(defaults: Settings, settings: Settings) -> Config:
     try:
         # Lifting and the denoiser are defaults only where they are possible. Asked for elsewhere,
         # they are errors.
-        def config(**network: Any) -> Config:
-            return Config.model_validate(merge(defaults, {"network": network}, settings))
+        def config(default: Settings, forced: Settings) -> Config:
+            layers = {"network": default}, settings, {"network": forced}
+            return Config.model_validate(merge(defaults, *layers))
 
-        if not (unlifted := config(lift=False, denoiser_width=0)).network.can_lift:
-            return unlifted
-        return config() if config(denoiser_width=0).network.lift else unlifted
+        plain = {"denoiser_width": 0}
+        lift = {} if config({"lift": False}, plain).network.can_lift else {"lift": False}
+        return config(lift if config(lift, plain).network.lift else lift | plain, {})
     except ValidationError as error:
         fault = error.errors()[0]
         name = ".".join(map(str, fault["loc"]))

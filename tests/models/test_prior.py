@@ -205,6 +205,7 @@ def test_a_shape_that_lost_its_legs_does_not_pass_for_whole(exemplars):
 def test_the_denoiser_gives_way_where_there_is_no_lifting(settings):
     assert make_config({"preset": "cpu"}).stages == ["recognition", "sketch", "shape", "denoiser"]
     assert "denoiser" not in make_config({"preset": "cpu"} | settings).stages
+    assert "denoiser" in make_config({"preset": "cpu", "network": {"denoiser_width": 16}}).stages
     with pytest.raises(ShapeHDError, match="a denoiser needs lift"):
         make_config({"preset": "cpu", "network": settings["network"] | {"denoiser_width": 16}})
 

@@ -38,7 +38,7 @@ def test_the_bundle_is_small_and_was_trained_by_its_recipe():
     recipe = make_config(tomllib.loads((folder / "recipe.toml").read_text()))
     saved = make_config(json.loads((folder / catalogue.SETTINGS).read_text()))
     for section in ("source", "render", "network", *recipe.stages):
-        assert getattr(saved, section) == getattr(recipe, section)
+        assert getattr(saved, section).model_dump() == getattr(recipe, section).model_dump()
 
 
 def test_a_bundle_predicts_what_its_model_does(project, model, data, tmp_path):
