@@ -85,7 +85,7 @@ def fit_exemplars(
         with torch.enable_grad():
             final = scores(coarse, change)
             (gradient,) = torch.autograd.grad(final.sum(), change)
-        # This is Adam, written out because torch's optimizers take a second to import.
+        # Each knot moves by its momentum over its root mean square gradient, as in Adam.
         momentum.lerp_(gradient, 0.3)
         squares.lerp_(gradient.square(), 1 / (step + 1))
         change.data += _LEARNING_RATE * momentum / (squares.sqrt() + 1e-8)
