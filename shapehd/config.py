@@ -503,11 +503,11 @@ def make_config(settings: Settings) -> Config:
     # Whoever names ResNet-18's weights, or asks for none, may be unable to download others.
     if "imagenet" in settings and "dinov2" not in settings and defaults["network"]["backbone"]:
         defaults["network"]["backbone"] = True
-    if ("render", "elevation") in flatten(settings):  # A range that is asked for holds for all.
-        defaults["render"]["sphere_share"] = 0
-    if {("source", "up"), ("source", "front")} & set(flatten(settings)):
-        defaults["source"]["has_axes"] = True
     given = flatten(settings)
+    if ("render", "elevation") in given:  # A range that is asked for holds for all.
+        defaults["render"]["sphere_share"] = 0
+    if {("source", "up"), ("source", "front")} & set(given):
+        defaults["source"]["has_axes"] = True
     if any(key[0] in ("prior", "finetune") or key == ("network", "prior") for key in given):
         # Whoever sets up the paper's prior wants it trained, in a preset that leaves it out too.
         defaults["finetune"]["steps"] = defaults["finetune"]["steps"] or _SHORT_FINETUNE_STEPS

@@ -29,7 +29,7 @@ class ScannedDepth(NamedTuple):
 
 def read_points(source: Input) -> Float[np.ndarray, "n 3"] | None:
     """Return the finite points of a .ply file or of an n x 3 array, or None for anything else."""
-    if isinstance(source, np.ndarray) and source.ndim == 2 and source.shape[1] == 3:
+    if isinstance(source, np.ndarray) and source.shape[1:] == (3,) and source.dtype.kind in "uif":
         points = source
     elif isinstance(source, str | Path) and Path(source).suffix.lower() == ".ply":
         points = _ply_points(Path(source))
@@ -47,8 +47,10 @@ def _ply_points(path: Path) -> Float[np.ndarray, "n 3"]:
     try:
         with path.open("rb") as file:
             return load_ply(file, skip_materials=True, fix_texture=False)["vertices"]
-    except (OSError, ValueError, KeyError, IndexError) as error:
-        raise ShapeHDError(f"cannot read the point cloud {path}: {error}") from error
+    except OSError as error:
+        raise ShapeHDError(f"cannot read the point cloud {path}: {error.strerror}") from error
+    except (ValueError, KeyError, IndexError) as error:
+        raise ShapeHDError(f"{path} is no whole PLY file of points with x, y and z") from error
 
 
 def scanned_depth(points: Float[np.ndarray, "n 3"]) -> ScannedDepth:

@@ -38,10 +38,10 @@ class _Recipe(NamedTuple):
     """These were chosen on validation shapes."""
 
     estimate_share: float
-    """Of the occupancy, beside the denoiser's. That learned from shapes which were easy."""
+    """The estimate's weight in the occupancy. The denoiser alone is overconfident on photos."""
     level: float
     weights: tuple[float, ...]
-    """The exemplar's, in the order in which they are tried."""
+    """The exemplar's weights, in the order in which they are tried."""
     agreement: float = 0
     """The least IoU with the exemplar, in 8^3 blocks. A lump without legs is in one piece too."""
 
@@ -94,10 +94,7 @@ class ShapePrior:
 
     def variants(self, views: Sequence[Estimate], seed: int) -> Iterator[Grid]:
         """Yield other plausible shapes, each from a perturbed estimate and another exemplar."""
-        recipe, fits = (
-            _RECIPES[views[0].seen.source],
-            self._fits(self._denoised(views), views),
-        )
+        recipe, fits = _RECIPES[views[0].seen.source], self._fits(self._denoised(views), views)
         weights = sorted({max(weight, _VARIANT_WEIGHT) for weight in recipe.weights})
         for number in count(1):
             logits = _logits(self._denoised(views, seed_for("variant", seed, number)), recipe.level)

@@ -66,9 +66,9 @@ class DenoiserStage:
         estimates, observations = self._predictions(batch)
         examples = []
         for number, (seen, truth) in enumerate(zip(observations, batch.occupancy, strict=True)):
-            # On its training shapes, the shape network is surer and righter than on any others.
             around = (estimates[number] > FAINT) | truth[*COARSE.slices].bool()
             window = Window.around(around, torch.rand(()).item())
+            # The shape network is more accurate on its training shapes than on any others.
             own, other = (window.crop(estimates[at]) for at in (number, number - 1))
             logits = to_logits(own.lerp(other, _BLEND * torch.rand(()).item()))
             logits += 2 * _LOGIT_NOISE * torch.rand(()) * smooth_noise(logits)

@@ -12,7 +12,7 @@ from scipy import ndimage
 from shapehd import ShapeHDError
 from shapehd.geometry.cameras import intrinsics, looking_along, world_to_camera
 from shapehd.models.inference.input_views import InputCamera, InputView
-from shapehd.models.inference.point_clouds import scanned_depth
+from shapehd.models.inference.point_clouds import read_points, scanned_depth
 from shapehd.models.lifting.similarity import PointMap, Similarity, true_camera
 from shapehd.models.preprocess import Crop
 from shapehd.models.refinement.pose_search import Pose
@@ -153,3 +153,15 @@ def test_a_point_cloud_off_the_axis_becomes_the_depth_map_of_a_camera_that_faces
 def test_a_cloud_that_no_scanner_saw_is_refused(points, message):
     with pytest.raises(ShapeHDError, match=message):
         scanned_depth(points)
+
+
+def test_a_ply_file_gives_its_readings_or_is_named_as_broken(tmp_path):
+    header = "ply\r\nformat ascii 1.0\r\nelement vertex 3\r\n"
+    header += "".join(f"property float {axis}\r\n" for axis in "xyz") + "end_header\r\n"
+    (path := tmp_path / "a.PLY").write_text(
+        header + "1 2 3\r\nnan nan nan\r\n0 0 0\r\n", newline=""
+    )
+    assert read_points(path).tolist() == [[1, 2, 3]]
+    path.write_text("ply\nnonsense")
+    with pytest.raises(ShapeHDError, match="no whole PLY file"):
+        read_points(path)

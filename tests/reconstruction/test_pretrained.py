@@ -2,6 +2,7 @@
 
 import json
 import tomllib
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ import shapehd
 from shapehd.config import make_config
 from shapehd.evaluation.metrics.protocol import PreparedGrid
 from shapehd.geometry.cameras import unproject
+from shapehd.models.prior.library import training_exemplars
 from shapehd.models.storage import catalogue
 from shapehd.models.storage.bundle import write_bundle
 from shapehd.samples.meshes import VARIED
@@ -102,6 +104,13 @@ def test_variants_agree_where_the_object_is_seen_and_repeat_with_their_seed():
     again = pretrained().complete(view.ray_depth, kind="ray")
     assert np.array_equal(again.variants(2, seed=4)[1].occupancy > 0.5, others[0])
     assert not np.array_equal(again.variants(2, seed=5)[1].occupancy > 0.5, others[0])
+
+
+def test_the_denoiser_works_without_exemplars(data):
+    (view, *_), truth = scene("chair")
+    prior = replace(pretrained().prior, exemplars=training_exemplars(data, 0, None))
+    shape = replace(pretrained(), prior=prior).complete(view.ray_depth, kind="ray")
+    assert all(scores(variant, truth)[1] < 0.08 for variant in shape.variants(2))
 
 
 def test_three_views_together_beat_one():
