@@ -102,6 +102,8 @@ def reconstruct(arguments: Namespace) -> None:
         targets = _targets([views[0] for views in objects], out, is_folder, arguments)
         if not arguments.all:
             _check_distinct([path for target in targets for path in variant_paths(target)])
+        if not any(file.path.exists() for file in inputs):
+            raise ShapeHDError(f"{inputs[0].path} does not exist")
         model = chosen_model(arguments)
     complete = partial(model.complete, kind=arguments.depth_kind, focal_px=arguments.focal)
     predict = complete if arguments.depth else model.reconstruct

@@ -171,8 +171,8 @@ def test_a_second_tab_adds_to_the_answers_of_the_first(study):
     opened.value.get_by_text("1 of 4").wait_for()
     for number in (1, 2):
         answer(study, number, "#left")
-    opened.value.click("#right")
-    study.reload()
+    answer(opened.value, 3, "#right")
+    study.get_by_text("4 of 4").wait_for()
     assert saved_sides(study) == "LLR"
 
 

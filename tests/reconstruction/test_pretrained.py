@@ -1,6 +1,5 @@
 """The bundled model, as a newcomer meets it."""
 
-import json
 import tomllib
 from dataclasses import replace
 
@@ -13,7 +12,7 @@ from scenes import needs_backbone, pretrained, scene
 from scipy.spatial import KDTree
 
 import shapehd
-from shapehd.config import make_config
+from shapehd.config import Config, make_config
 from shapehd.evaluation.metrics.protocol import PreparedGrid
 from shapehd.geometry.cameras import unproject
 from shapehd.models.prior.library import training_exemplars
@@ -38,7 +37,7 @@ def test_the_bundle_is_small_and_was_trained_by_its_recipe():
     folder = catalogue.BUNDLED_FOLDER
     assert sum(path.stat().st_size for path in folder.iterdir()) < 25e6
     recipe = make_config(tomllib.loads((folder / "recipe.toml").read_text()))
-    saved = make_config(json.loads((folder / catalogue.SETTINGS).read_text()))
+    saved = Config.model_validate_json((folder / catalogue.SETTINGS).read_text())
     for section in ("source", "render", "network", *recipe.stages):
         assert getattr(saved, section).model_dump() == getattr(recipe, section).model_dump()
 
@@ -115,11 +114,11 @@ def test_the_denoiser_works_without_exemplars(data):
 
 def test_three_views_together_beat_one():
     gains = []
-    for views, truth in (scene("chair", number) for number in range(4)):
+    for views, truth in (scene("chair", number) for number in range(10)):
         maps = [view.ray_depth for view in views]
         alone = np.mean([scores(pretrained().complete(m, kind="ray"), truth)[0] for m in maps])
         gains.append(scores(pretrained().complete(maps, kind="ray"), truth)[0] - alone)
-    assert np.mean(gains) > 0.01
+    assert np.median(gains) > 0.01, gains
     with pytest.raises(shapehd.ShapeHDError, match="3 views, but 2 masks"):
         pretrained().complete(maps, [views[0].silhouette] * 2)
 
