@@ -62,11 +62,12 @@ def test_a_wheel_runs_the_whole_pipeline(install, tmp_path):
     assert "version 1 of shapehd" in install("wheel")("run", "--config", tmp_path / "tiny.toml")
 
 
-def test_a_wheel_has_its_pages(install, project):
-    place = project / "workspace"
-    assert "1 trials" in install("wheel")(
-        "study", f"a={place}", f"b={place}", "-w", place, "--trials", 1
-    )
+def test_a_wheel_has_its_pages_and_its_model(install, project, data, tmp_path):
+    place, run = project / "workspace", install("wheel")
+    assert "1 trials" in run("study", f"a={place}", f"b={place}", "-w", place, "--trials", 1)
+    assert (tmp_path / "site/shapehd/app/web/model-viewer.min.js").is_file()
+    np.save(tmp_path / "scan.npy", data.view("jig/0.OBJ", 0).ray_depth)
+    assert run("reconstruct", tmp_path / "scan.npy", "--depth") == "scan.glb\n"
 
 
 def test_a_git_url_reconstructs(install, project):
