@@ -9,11 +9,10 @@ from PIL import Image
 from starlette.responses import JSONResponse, Response
 
 from shapehd.app.uploads import Options, Upload
-from shapehd.errors import ShapeHDError
 from shapehd.images import Picture
 from shapehd.models.inference.inputs import depth_readings, read_depth, read_photo
 from shapehd.models.model import Model
-from shapehd.models.shape import LOW_CONFIDENCE, SUFFIXES, Shape
+from shapehd.models.shape import LOW_CONFIDENCE, Shape, format_suffix
 
 _PICTURE_SIDE = 900
 _MEDIA_TYPES = {".glb": "model/gltf-binary", ".png": "image/png"}
@@ -22,8 +21,7 @@ _MEDIA_TYPES = {".glb": "model/gltf-binary", ".png": "image/png"}
 def shape_file(model: Model, upload: Upload, scratch: Path) -> Response:
     """Answer with the shape, or with its last variant, as a file."""
     options = upload.options
-    if (suffix := f".{options.format.lower().lstrip('.')}") not in SUFFIXES:
-        raise ShapeHDError(f"the format is one of {' '.join(SUFFIXES)}, not {options.format!r}")
+    suffix = format_suffix(options.format)
     shape = upload.shape(model).variants(options.variants, options.seed)[-1]
     headers = {
         "Content-Disposition": f'attachment; filename="shape{suffix}"',

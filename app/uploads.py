@@ -10,15 +10,13 @@ from starlette.datastructures import FormData, UploadFile
 
 from shapehd.errors import ShapeHDError
 from shapehd.files.pairs import parse_box
-from shapehd.images.arrays import pixel_count
+from shapehd.images.arrays import check_upload
 from shapehd.models.inference.depth_kinds import FileDepthKind
 from shapehd.models.model import Model
 from shapehd.models.shape import FACES, Frame, Shape
 
 MAX_BYTES = 128_000_000
 """This is for a whole request."""
-MAX_PIXELS = 1 << 26
-"""It is above a phone's 50 megapixels. A file's own size says nothing of what it unpacks to."""
 
 _FILE_FIELDS = ("image", "depth", "mask")
 
@@ -59,8 +57,7 @@ class Upload:
                 path = folder / f"{name}-{len(files[name]) + 1}{'.ply' * is_cloud}"
                 with path.open("wb") as copy:
                     shutil.copyfileobj(value.file, copy)
-                if pixel_count(path) > MAX_PIXELS:
-                    raise ShapeHDError(f"the {name} is past the limit of {MAX_PIXELS:,} pixels")
+                check_upload(path, name)
                 files[name].append(path)
             elif value.strip():
                 fields[name] = value.strip()

@@ -19,6 +19,7 @@ from torch.nn import functional
 
 from shapehd.geometry.cameras import intrinsics, pixel_directions, ray_length
 from shapehd.images import Picture, border
+from shapehd.images.diffusion import diffuse
 from shapehd.voxelize.surface import bounds
 
 DepthKind = Literal["z", "ray"]
@@ -136,12 +137,9 @@ def _dequantised(depth: Float[np.ndarray, "h w"]) -> Float[np.ndarray, "h w"]:
         return depth
     # A true edge between two flat faces is no step of the scanner's.
     limit = min(2.5 * np.median(steps[steps > 0]), 0.02 * depth.max())
+    known = depth > 0
     for _ in range(_SMOOTHINGS):
-        for lines in (depth, depth.T):
-            flow = np.diff(lines, axis=0)
-            flow *= 0.3 * ((np.abs(flow) < limit) & (lines[1:] > 0) & (lines[:-1] > 0))
-            lines[:-1] += flow
-            lines[1:] -= flow
+        diffuse(depth, known, limit)
     return depth
 
 

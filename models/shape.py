@@ -25,6 +25,7 @@ from shapehd.models.inference.meshing import SurfaceMesh, surface_mesh
 from shapehd.models.preprocess import image_input
 from shapehd.voxelize.files import write_binvox
 from shapehd.voxelize.picture import draw_grid, shade_grid
+from shapehd.voxelize.surface import surface_level
 
 Frame = Literal["world", "camera", "asset"]
 
@@ -156,11 +157,6 @@ class Shape:
         return self._camera
 
 
-def surface_level(occupancy: Float[np.ndarray, "n n n"], level: float) -> float:
-    """Return `level`, or a lower one if the occupancy is so low that little would be left."""
-    return min(level, 0.6 * float(occupancy.max()))
-
-
 def blur_confidence(occupancy: Float[np.ndarray, "n n n"], level: float) -> float:
     """Return exp(-w), where w is the width of the blur around the surface, in cells of 128^3.
 
@@ -170,6 +166,12 @@ def blur_confidence(occupancy: Float[np.ndarray, "n n n"], level: float) -> floa
     area = sum(np.count_nonzero(np.diff(solid, axis=axis)) for axis in range(3))
     variance = (occupancy * (1 - occupancy)).sum() * GRID_SIZE / len(occupancy)
     return float(np.exp(-variance / area)) if area else 0
+
+
+def format_suffix(name: str) -> str:
+    if (suffix := f".{name.lower().lstrip('.')}") not in SUFFIXES:
+        raise ShapeHDError(f"the format is one of {' '.join(SUFFIXES)}, not {name!r}")
+    return suffix
 
 
 def check_suffix(path: Path, frame: str = "world") -> str:

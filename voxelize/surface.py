@@ -14,6 +14,11 @@ def bounds(cells: Shaped[np.ndarray, "..."], margin: int = 0) -> tuple[slice, ..
     return tuple(box)
 
 
+def surface_level(occupancy: Float[np.ndarray, "x y z"], level: float) -> float:
+    """Return `level`, or a lower one if the occupancy is so low that little would be left."""
+    return min(level, 0.6 * float(occupancy.max()))
+
+
 def isosurface(
     occupancy: Shaped[np.ndarray, "x y z"], level: float
 ) -> tuple[Float[np.ndarray, "v 3"], Int[np.ndarray, "f 3"]]:

@@ -10,14 +10,12 @@ from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel, PythonModelContext
 
 from shapehd.errors import ShapeHDError
-from shapehd.images.arrays import pixel_count
+from shapehd.images.arrays import check_upload
 from shapehd.models.model import Model
-from shapehd.models.shape import SUFFIXES
+from shapehd.models.shape import format_suffix
 
 MAX_ROWS = 256
 MAX_FILE_BYTES = 1 << 27
-MAX_PIXELS = 1 << 26
-"""It is above a phone's 50 megapixels. A file's own size says nothing of what it unpacks to."""
 
 
 class Served(PythonModel):
@@ -58,15 +56,13 @@ class Served(PythonModel):
     ) -> bytes:
         if ("image" in row) == ("depth" in row):
             raise ShapeHDError("each row needs either an `image` or a `depth` map")
-        if (suffix := f".{format.lower().lstrip('.')}") not in SUFFIXES:
-            raise ShapeHDError(f"the format is one of {' '.join(SUFFIXES)}, not {format!r}")
+        suffix = format_suffix(format)
         files = {name: scratch / name for name in row}
         for name, path in files.items():
             if len(row[name]) > MAX_FILE_BYTES:
                 raise ShapeHDError(f"the {name} is past the limit of {MAX_FILE_BYTES:,} bytes")
             path.write_bytes(row[name])
-            if pixel_count(path) > MAX_PIXELS:
-                raise ShapeHDError(f"the {name} is past the limit of {MAX_PIXELS:,} pixels")
+            check_upload(path, name)
         options: Any = {"mask": files.get("mask"), "box": tuple(box) or None, "refine": refine}
         if "image" in files:
             shape = self.model.reconstruct(files["image"], **options)

@@ -17,6 +17,7 @@ from scipy import ndimage
 from shapehd.errors import ShapeHDError
 from shapehd.geometry.cameras import camera_points, intrinsics, pixel_directions, pixel_rays
 from shapehd.images import border
+from shapehd.images.diffusion import diffuse
 from shapehd.models.inference.depth_segmentation import Depth, Mask, is_scene, segment_object
 from shapehd.models.inference.inputs import depth_readings, object_region
 from shapehd.voxelize.surface import bounds
@@ -116,14 +117,10 @@ def _has_reading(values: np.ndarray) -> Mask:
 
 def _without_steps(values: np.ndarray, known: Mask) -> Depth:
     """Smooth 8-bit values, but keep each within the interval that it was rounded from."""
-    smooth = stored = values.astype(np.float32)
+    stored = values.astype(np.float32)
+    smooth = stored.copy()
     for _ in range(_SMOOTHINGS):
-        smooth = smooth.copy()
-        for lines, valid in ((smooth, known), (smooth.T, known.T)):
-            flow = np.diff(lines, axis=0)
-            flow *= 0.3 * ((np.abs(flow) < _EDGE_LEVELS) & valid[1:] & valid[:-1])
-            lines[:-1] += flow
-            lines[1:] -= flow
+        diffuse(smooth, known, _EDGE_LEVELS)
         smooth = smooth.clip(stored - 0.5, stored + 0.5)
     return smooth
 

@@ -24,7 +24,8 @@ from shapehd.models.recognition.network import with_recognition
 from shapehd.models.recognition.recogniser import Recogniser
 from shapehd.models.refinement.loop import ReprojectionLoss, refine_code, refine_pose
 from shapehd.models.refinement.pose_search import Pose, search_pose
-from shapehd.models.shape import Shape, blur_confidence, surface_level
+from shapehd.models.shape import Shape, blur_confidence
+from shapehd.voxelize.surface import surface_level
 
 _ESTIMATE_LEVEL = 0.25
 """Where an estimate has its surface, for its confidence and for `--refine`."""

@@ -14,7 +14,7 @@ from torch.nn import functional
 from shapehd.geometry.frames import GRID_SIZE
 from shapehd.models.prior.exemplars import Exemplars
 from shapehd.models.recognition.dinov2 import Features
-from shapehd.voxelize.surface import bounds
+from shapehd.voxelize.surface import bounds, surface_level
 
 # These were chosen on validation shapes.
 _BOX_LEVEL = 0.2
@@ -57,7 +57,7 @@ def fit_exemplars(
     """Return the exemplars that fit an occupancy best once they are deformed."""
     if not len(exemplars.sizes):
         return []
-    tight = bounds((occupancy >= min(_BOX_LEVEL, 0.6 * occupancy.max().item())).numpy())
+    tight = bounds((occupancy >= surface_level(occupancy.numpy(), _BOX_LEVEL)).numpy())
     box, starts = [], []
     for span in tight:
         margin = round(_MARGIN * (size := span.stop - span.start))

@@ -30,6 +30,7 @@ from shapehd.models.prior.window import PATCH_CELLS, Window, unfold
 from shapehd.models.recognition.dinov2 import Features
 from shapehd.seeds import seed_for
 from shapehd.voxelize.components import largest_share
+from shapehd.voxelize.surface import surface_level
 
 Grid = Float[Tensor, "128 128 128"]
 
@@ -137,7 +138,7 @@ class ShapePrior:
 
 def _logits(occupancy: Grid, level: float) -> Grid:
     """Return logits that are 0 on the surface."""
-    level = min(level, 0.6 * occupancy.max().item())
+    level = surface_level(occupancy.numpy(), level)
     return to_logits(occupancy) - to_logits(torch.tensor(level))
 
 

@@ -19,6 +19,9 @@ from shapehd.errors import ShapeHDError
 from shapehd.files.npz import array_shapes
 from shapehd.images import DECODING_ERRORS, MAX_PIXELS, open_image, read_header
 
+MAX_UPLOAD_PIXELS = 1 << 26
+"""It is above a phone's 50 megapixels. A file's own size says nothing of what it unpacks to."""
+
 _PFM = re.compile(rb"P([fF])\s+(\d+)\s+(\d+)\s+(\S+)\r?\s")
 _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _DEEP_COLOR_PNG = re.compile(rb"\x89PNG.{12}(.{8})\x10[\x02\x04\x06]", re.DOTALL)
@@ -48,6 +51,12 @@ def is_float_tiff(path: Path) -> bool:
 
         with tifffile.TiffFile(path) as tiff:
             return np.dtype(tiff.pages.first.dtype).kind == "f"
+
+
+def check_upload(path: Path, name: str) -> None:
+    """Refuse a file that a server was sent, if it is too large to decode there."""
+    if pixel_count(path) > MAX_UPLOAD_PIXELS:
+        raise ShapeHDError(f"the {name} is past the limit of {MAX_UPLOAD_PIXELS:,} pixels")
 
 
 def pixel_count(path: Path) -> int:
