@@ -34,6 +34,8 @@ class ViewSpec:
     number: int = 0
     whole_sphere: bool = False
     """The camera was drawn from the whole sphere, whatever the band of elevations."""
+    has_props: bool = False
+    """In a room, things stand on the object."""
 
 
 def sample_specs(
@@ -55,7 +57,8 @@ def sample_specs(
         )
         band = config.model_copy(update={"elevation": (-90, 90)}) if whole_sphere else config
         spec = _sample_lighting(random, sample_camera(random, band), background, backgrounds)
-        specs.append(replace(spec, number=view, whole_sphere=whole_sphere))
+        has_props = random_for(config.seed, shape_id, view, "props").random() < config.props_share
+        specs.append(replace(spec, number=view, whole_sphere=whole_sphere, has_props=has_props))
     return specs
 
 
@@ -64,7 +67,10 @@ def sample_camera(random: np.random.Generator, config: RenderConfig) -> Camera:
     azimuth, height = random.uniform(0, 360), random.uniform(*np.sin(np.radians(config.elevation)))
     elevation = np.clip(np.degrees(np.arcsin(height)), *config.elevation)
     (child,) = random.spawn(1)  # This leaves the parent's stream, and so the lighting, unchanged.
-    return Camera(azimuth, elevation, child.uniform(*config.roll), child.uniform(*config.fov))
+    roll, fov = child.uniform(*config.roll), child.uniform(*config.fov)
+    if 90 < azimuth < 270 and child.random() < config.front_share:
+        azimuth = (azimuth + 180) % 360
+    return Camera(azimuth, elevation, roll, fov)
 
 
 def _sample_lighting(

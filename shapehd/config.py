@@ -51,6 +51,7 @@ Widths = Annotated[
 ]
 ImportPath = Annotated[str, Field(pattern=r"^\w+(\.\w+)*:\w+$")]
 """A class or a function of the user's own, as `my_module:MyNet`."""
+Share = Annotated[float, Field(ge=0, le=1)]
 InputKind = Literal["image", "depth"]
 
 
@@ -135,10 +136,14 @@ class RenderConfig(Section):
     """The range of the field of view. The camera's distance follows it. The paper has one lens."""
     roll: tuple[float, float] = _degrees(0.0, 0.0)
     """The range of the rotation about the optical axis. The paper's cameras are upright."""
-    sphere_share: float = Field(default=0, ge=0, le=1, exclude_if=lambda share: not share)
+    front_share: Share = _left_out_if_empty(0)
+    """Ours: this fraction of the views is from the front half, and the others from all round."""
+    sphere_share: Share = _left_out_if_empty(0)
     """Ours: this fraction of the views ignores `elevation`, and has no room."""
     rooms: bool = _left_out_if_empty(False)
     """Ours: stand the object on a floor among furniture, and vary its materials in each view."""
+    props_share: Share = _left_out_if_empty(0)
+    """Ours: in this fraction of the rooms, things stand on the object and fill its shelves."""
     samples: int = Field(default=8, ge=1, le=4096)
     """Ours: camera rays for each pixel. The wavefront tracer follows one in four as a path."""
     bounces: int = Field(default=3, ge=1, le=16)

@@ -33,7 +33,9 @@ def training_box(view: View, shape_id: str, number: int) -> PixelBox:
     random, edges = random_for("box", shape_id, number), np.array(PixelBox.around(view.silhouette))
     extent, outward = (edges[2:] - edges[:2]).max(), np.array([-1, -1, 1, 1])
     slack = random.normal(0.012, 0.02, 4) + (random.random() < 0.15) * random.uniform(0, 0.12, 4)
-    return PixelBox.clipped(edges + outward * extent * slack, IMAGE_SIZE, IMAGE_SIZE)
+    # Indoors there is often no room to step back, and the photo's edge cuts the object.
+    cut = (random.random(4) < 0.08) * random.uniform(0, 0.18, 4) * np.tile(edges[2:] - edges[:2], 2)
+    return PixelBox.clipped(edges + outward * (extent * slack - cut), IMAGE_SIZE, IMAGE_SIZE)
 
 
 def object_image(view: View, shape_id: str, number: int) -> Float[Tensor, "3 168 168"]:

@@ -6,6 +6,7 @@ from shapehd.geometry.cameras import unproject
 from shapehd.render.rooms.furniture import Piece, Workshop
 from shapehd.render.rooms.materials import Material, Palette
 from shapehd.render.rooms.parts import Subject
+from shapehd.render.rooms.props import Props
 from shapehd.render.rooms.solids import Solid, bounding_boxes, crossed
 from shapehd.render.sampling import ViewSpec
 from shapehd.store.view import View
@@ -70,6 +71,10 @@ class Layout:
                 wall += self._hanging(x + random.uniform(-0.2, 0.2), trim)
             reach = max(reaches.get(side, 0), self._extent(side)) + 0.03 + random.exponential(0.15)
             self._add(self._put(wall, side, 0, min(reach, 2.5)))
+
+    def add_props(self) -> None:
+        """Put things on the object's shelves and tops. They may hide more than `MOST_HIDDEN`."""
+        self.solids += Props(self._random, self._palette, self._picture).on(self._subject.supports)
 
     def _hanging(self, x: float, frame: Material) -> Piece:
         """Return a framed picture, or a window with a glazing bar."""

@@ -1,6 +1,7 @@
 """Dividing a mesh into parts that take different materials, and smoothing its normals."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -10,6 +11,7 @@ from scipy.sparse.csgraph import connected_components
 
 from shapehd.meshes.mesh import Mesh
 from shapehd.render.rooms.materials import HARD, Material, Palette
+from shapehd.render.rooms.props import Support, find_supports
 
 BASE, APRON, SEAT, BACK, FRAME = range(5)
 _SCHEMES = ((0, 0, 0, 0, 0),) * 3 + (
@@ -53,6 +55,10 @@ class Subject:
         self.points = np.r_[inside, extremes, random.choice(corners, _POINTS // 4)]
         """These points on the surface stand for it when furniture is placed."""
         self.floor = float(extremes[1, 1])
+
+    @cached_property
+    def supports(self) -> list[Support]:
+        return find_supports(self.mesh)
 
     def sample_materials(self, random: np.random.Generator, palette: Palette) -> Sequence[Material]:
         """Return each slot's material. The mesh keeps its own textures in half of the views."""

@@ -55,6 +55,8 @@ def sample_stage(subject: Subject, spec: ViewSpec, truth: View) -> Stage:
         return Stage(spec, materials, [], np.ones(3))
 
     layout = Layout(subject, spec, truth, random, palette)
+    if spec.has_props:
+        layout.add_props()
     if spec.background == "hdr":
         layout.outdoors()
         return Stage(spec, materials, layout.solids, np.full(3, random.uniform(0.7, 1.3)))

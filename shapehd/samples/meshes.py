@@ -13,19 +13,19 @@ from shapehd.samples.cars import car
 from shapehd.samples.chairs import chair
 from shapehd.samples.parts import Parts
 from shapehd.samples.planes import plane
-from shapehd.samples.varied import casegoods, chairs, sofas, vehicles
+from shapehd.samples.varied import beds, casegoods, chairs, sofas, vehicles
 from shapehd.samples.varied.draw import Draw
 from shapehd.seeds import random_for
 
 GENERATORS = {"car": car, "chair": chair, "plane": plane}
 VARIED: dict[str, tuple[Callable[[Draw], Parts], float]] = {
-    "bed": (casegoods.bed, 0.3),
-    "bookcase": (casegoods.bookcase, 0.25),
-    "car": (vehicles.car, 0.15),
+    "bed": (beds.bed, 0.33),
+    "bookcase": (casegoods.bookcase, 0.42),
+    "car": (vehicles.car, 0.12),
     "chair": (chairs.chair, 1),
-    "plane": (vehicles.plane, 0.15),
+    "plane": (vehicles.plane, 0.22),
     "sofa": (sofas.sofa, 0.3),
-    "table": (casegoods.table, 0.4),
+    "table": (casegoods.table, 0.6),
 }
 """Each category's generator, and its number of shapes for each chair, by how much they vary."""
 

@@ -1,17 +1,14 @@
-"""Tables, desks, bookcases and beds."""
+"""Tables, desks and bookcases."""
 
 import numpy as np
 
-from shapehd.samples.parts import Parts, Solid, mirrored
+from shapehd.samples.parts import Parts, mirrored
 from shapehd.samples.varied import bases
-from shapehd.samples.varied.backs import framed
 from shapehd.samples.varied.bases import Underside, member
 from shapehd.samples.varied.draw import Draw
 from shapehd.samples.varied.solids import (
     SQUARE,
     block,
-    cushion,
-    leaned,
     painted,
     superellipse,
     turned,
@@ -21,20 +18,20 @@ from shapehd.samples.varied.solids import (
 _TABLES = {
     "dining": ((0.38, 1.1), (0.42, 0.75), (0.7, 0.77)),
     "coffee": ((0.35, 0.65), (0.42, 0.8), (0.3, 0.52)),
-    "side": ((0.18, 0.35), (0.65, 1), (0.4, 0.7)),
+    "side": ((0.18, 0.45), (0.65, 1), (0.4, 0.76)),
     "console": ((0.4, 0.8), (0.22, 0.45), (0.7, 0.95)),
     "desk": ((0.45, 0.85), (0.4, 0.62), (0.7, 0.77)),
 }
 
 
 def table(draw: Draw) -> Parts:
-    kind = draw.pick(dining=4, coffee=3.5, side=2, console=1, desk=2)
+    kind = draw.pick(dining=4, coffee=3.5, side=2.5, console=1, desk=2)
     x, ratio, height = (draw(*span) for span in _TABLES[kind])
     is_even = kind not in ("console", "desk") and x < 0.65 and draw.chance(0.4)
     z, thickness = x * (1 if is_even else ratio), draw.log(0.015, 0.06)
     y, is_round = height - thickness, kind != "desk" and draw.chance(0.45 if is_even else 0.07)
     outline = (superellipse(2, 32) if is_round else SQUARE) * (x, z)
-    section, hard = member(draw, 0.011, 0.042), draw.hard_color()
+    section, hard = member(draw, 0.009, 0.042), draw.hard_color()
     inset = section.max() + draw.maybe(0.55, 0.05, 0.3) * z
     reach = (0.62 * x, 0.62 * z) if is_round else (x - inset, z - inset)
     top = Underside(reach[0], y + 0.003, reach[1], section)
@@ -64,8 +61,8 @@ def table(draw: Draw) -> Parts:
 
 def bookcase(draw: Draw) -> Parts:
     """Return shelves in a carcass or between posts. Some have doors, and some are in a grid."""
-    is_grid, cell = draw.chance(0.3), draw(0.3, 0.4)
-    rows = draw.count(1 + (not is_grid), 5 + (not is_grid))
+    is_grid, cell = draw.chance(0.35), draw(0.28, 0.4)
+    rows = draw.count(1, 5) if is_grid else draw.count(2, 7)
     columns = (
         draw.count(1 + (rows == 1), 5) if is_grid else int(draw.pick(**{"1": 7, "2": 2, "3": 1}))
     )
@@ -88,7 +85,7 @@ def bookcase(draw: Draw) -> Parts:
             solids.append(block((place, top / 2, 0), (width, top, 2 * z)))
     if not has_posts and draw.chance(0.25 if is_grid else 0.85):
         solids.append(block((0, (top + floor) / 2, z - 0.005), (2 * x, top - floor, 0.01)))
-        if draw.chance(0.2):
+        if draw.chance(0.12):
             shut = levels[draw.count(1, max(rows // 2, 1)) if draw.chance(0.7) else rows]
             solids.append(block((0, (floor + shut) / 2, -z), (2 * x, shut - floor, 0.02)))
     if floor and not has_posts:
@@ -96,55 +93,3 @@ def bookcase(draw: Draw) -> Parts:
         if draw.chance(0.2):
             solids.append(block((0, top, -0.01), (2 * x + side + 0.05, 0.03, 2 * z + 0.03)))
     return painted(solids, draw.hard_color())
-
-
-def bed(draw: Draw) -> Parts:
-    """Return a bed whose head is at +Z."""
-    x, z = draw(0.45, 0.55) if draw.chance(0.3) else draw(0.68, 0.98), draw(0.96, 1.08)
-    floor, rail = draw.maybe(0.75, 0.05, 0.26), draw(0.08, 0.22)
-    deck = max(floor + rail, draw(0.22, 0.38))
-    ledge, thickness = draw.log(0.015, 0.09), draw(0.14, 0.3)
-    size = 2 * (x + ledge), deck - floor, 2 * (z + ledge)
-    hard = [cushion((0, (floor + deck) / 2, 0), size, draw.maybe(0.3, 0.01, 0.04))]
-    hard += bases.feet(draw, x + ledge, floor, z + ledge)
-    top, cover = deck + thickness - 0.05, draw.soft_color()
-    soft = painted([cushion((0, top - thickness / 2, 0), (2 * x, thickness, 2 * z), 0.05)], cover)
-    if draw.chance(0.55):
-        drop, length = draw(0.12, 0.35), 2 * z * draw(0.55, 0.85)
-        centre = 0, top + 0.04 - drop / 2, length / 2 - z - 0.02
-        soft.append((cushion(centre, (2 * x + 0.08, drop, length), 0.07), draw.soft_color()))
-    if draw.chance(0.7):
-        places, slope = [0] if x < 0.6 else [-x / 2, x / 2], draw(0, 0.7)
-        for at in places:
-            pillow = cushion(
-                (at, top + 0.05, z - 0.25), (min(0.9 * x + 0.1 * (x < 0.6), 0.7), 0.13, 0.42), 0.06
-            )
-            soft.append((pillow + slope * (pillow[..., 2:] - z + 0.4) * (0, 1, 0), cover))
-    if draw.chance(0.92):
-        head = top + draw.log(0.18, 0.8)
-        style = draw.pick(board=5, padded=2, framed=4)
-        hard += _bed_end(draw, style, x + ledge, floor, head, z + ledge)
-        if style != "padded" and draw.chance(0.45):
-            hard += _bed_end(
-                draw, style, x + ledge, floor, draw(deck + 0.05, 0.8 * head + 0.1), -z - ledge
-            )
-    return painted(hard, draw.hard_color()) + soft
-
-
-def _bed_end(draw: Draw, style: str, x: float, floor: float, top: float, z: float) -> list[Solid]:
-    if style != "framed":
-        thickness = draw(0.08, 0.16) if style == "padded" else draw(0.025, 0.07)
-        bottom = floor * draw.count(0, 1)
-        board = cushion(
-            (0, (bottom + top) / 2, z),
-            (2 * x, top - bottom, thickness),
-            thickness / 2 * (style == "padded"),
-        )
-        return [leaned(board, draw.maybe(0.2 * (z > 0), 0.05, 0.2), 0.3)]
-    arch = draw.maybe(0.35, 0.04, 0.18)
-
-    def surface(u: np.ndarray, v: np.ndarray) -> np.ndarray:
-        return np.stack([u * x, v * top * (1 - arch * u**2), np.full_like(u, z)], axis=-1)
-
-    frame, pad = framed(draw, surface, member(draw, 0.014, 0.038), most_bars=14)
-    return frame + pad

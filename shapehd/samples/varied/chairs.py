@@ -1,14 +1,16 @@
-"""Chairs and stools: framed, office, moulded and lounge chairs, with the upholstered ones."""
+"""Chairs and stools: framed, bentwood, office and moulded ones, and the choice among all kinds."""
 
 import numpy as np
 
 from shapehd.samples.parts import Parts, Solid, mirrored
-from shapehd.samples.varied import bases
+from shapehd.samples.varied import bases, lounge
 from shapehd.samples.varied.backs import back_surface, framed
 from shapehd.samples.varied.bases import Underside, member
 from shapehd.samples.varied.draw import Draw
+from shapehd.samples.varied.lounge import folded_sheet, sitting_surface
 from shapehd.samples.varied.sofas import armchair, footstool, tub_chair
 from shapehd.samples.varied.solids import (
+    ROUND,
     SQUARE,
     Surface,
     bent,
@@ -32,9 +34,12 @@ _BASES = {
 
 def chair(draw: Draw) -> Parts:
     kinds = {"framed": _framed_chair, "office": _office_chair, "moulded": _moulded_chair}
-    kinds |= {"lounge": _lounge_chair, "armchair": armchair, "tub": tub_chair}
+    kinds |= {"bentwood": _bentwood_chair, "armchair": armchair, "tub": tub_chair}
+    kinds |= {"lounge": lounge.lounge_chair, "chaise": lounge.chaise, "deck": lounge.deck_chair}
+    kinds |= {"bowl": lounge.bowl_chair, "ribbon": lounge.ribbon_chair}
     kinds |= {"stool": _stool, "footstool": footstool}
-    weights = {"framed": 40, "office": 13, "moulded": 15, "lounge": 8, "armchair": 11, "tub": 4}
+    weights = {"framed": 38, "office": 13, "moulded": 13, "bentwood": 5, "armchair": 10, "tub": 3}
+    weights |= {"lounge": 6, "chaise": 2, "deck": 1, "bowl": 2, "ribbon": 1}
     return kinds[draw.pick(**weights, stool=6, footstool=3)](draw)
 
 
@@ -101,6 +106,33 @@ def _arms(draw: Draw, top: Underside, back: Surface, share: float) -> list[Solid
     return list(map(mirrored, solids))
 
 
+def _bentwood_chair(draw: Draw) -> Parts:
+    """Return a chair with a rounded seat, whose back is a hoop, or a rail that wraps into arms."""
+    x, y = draw(0.18, 0.25), draw(0.62, 0.76) if draw.chance(0.15) else draw(0.41, 0.47)
+    z, section, frame = x * draw(0.85, 1.05), draw(0.009, 0.018) * ROUND, draw.hard_color()
+    solids = bases.legs(draw, Underside(0.72 * x, y + 0.005, 0.72 * z, section), splay=0.9)
+    angles, lean = np.linspace(0, np.pi, 13), draw(0.1, 0.28)
+    if draw.chance(0.5):
+        rise = draw(0.36, 0.55) * np.sin(angles) ** draw(0.3, 0.7)
+        across = np.cos(angles) * (0.75 * x + draw(0.05, 0.25) * rise)
+        rail = np.stack([across, y + rise, 0.65 * z + lean * rise], axis=1)
+        feet = rail * (0.6, 0, 0) + (0, y, 0.78 * z)
+    else:
+        around = (angles - np.pi / 2) * draw(0.9, 1.4)
+        outline = np.stack([x * np.sin(around), 0 * around, z * np.cos(around)], axis=1)
+        rise = draw(0.2, 0.28) + draw(0, 0.1) * np.cos(around / 2) ** 4
+        rail = outline * draw(1.1, 1.25) + np.outer(y + rise, (0, 1, 0))
+        feet = 0.9 * outline + (0, y, 0)
+        solids.append(mirrored(sweep([feet[0], rail[0]], section)))
+        section = section * (1, draw.log(1, 3.5))
+    solids.append(sweep(rail, section, across=(0, 0, 1)))
+    for at in range(3, 10, int(draw.pick(**{"1": 2, "2": 2, "3": 1, "6": 2}))):
+        solids.append(sweep([feet[at], rail[at]], 0.007 * ROUND))
+    profile = [(y, 0.97), (y + 0.01, 1), (y + draw.log(0.02, 0.06), 0.97)]
+    seat = turned(superellipse(draw.log(2, 4)) * (x, z), profile)
+    return [*painted(solids, frame), (seat, frame if draw.chance(0.6) else draw.soft_color())]
+
+
 def _office_chair(draw: Draw) -> Parts:
     x, y, z = draw(0.2, 0.27), draw(0.39, 0.53), draw(0.19, 0.26)
     thickness, section = draw.log(0.025, 0.12), member(draw, 0.01, 0.022)
@@ -130,79 +162,19 @@ def _office_chair(draw: Draw) -> Parts:
     return painted(solids, draw.hard_color()) + painted(soft, draw.soft_color())
 
 
-def _sitting_surface(
-    draw: Draw, x: float, y: float, z: float, height: float, lean: float, cup: float
-) -> Surface:
-    """Draw one sheet that is both seat and back. Its sides rise by `cup` where the two meet."""
-    dip = draw(0, 0.04) + 0.2 * max(lean - 0.25, 0)
-    corners = [(0, y - draw(0, 0.04), -z - 0.02), (0, y + 0.01, 0.05 - z), (0, y - dip, z)]
-    corners.append((0, y + height / 2, z + lean * height / 2 - draw.maybe(0.5, 0, 0.03)))
-    profile = bent([*corners, (0, y + height, z + lean * height)], draw.log(0.05, 0.2))
-    lengths = np.r_[0, np.linalg.norm(np.diff(profile, axis=0), axis=1).cumsum()]
-    knee = 2 * z / (2 * z + height)
-    waist, taper = draw.maybe(0.3 * (cup < 0.04), 0.1, 0.4), draw.maybe(0.6, 0.05, 0.3)
-    rounding, dish = draw.maybe(0.7, 0.02, 0.12), draw(0, 0.04)
-
-    def surface(u: np.ndarray, v: np.ndarray) -> np.ndarray:
-        v = 0.5 + (v - 0.5) * (1 - 2 * rounding * np.abs(u) ** 3)
-        point = [np.interp(v * lengths[-1], lengths, axis) for axis in profile.T]
-        bump, upright = np.exp(-(((v - knee) / 0.28) ** 2)), np.clip((v - knee) * 4 + 0.5, 0, 1)
-        width = x * (1 - waist * bump**3 - taper * np.maximum(v - knee, 0) / (1 - knee))
-        lift = (dish + cup * bump) * np.abs(u) ** 3
-        across = width * np.sin(u * 1.2) / np.sin(1.2)
-        return np.stack(
-            [across, point[1] + lift * (1 - 0.6 * upright), point[2] - lift * upright], -1
-        )
-
-    return surface
-
-
-def _sheet(surface: Surface, thickness: float) -> list[Solid]:
-    """A sheet is made in two halves, to follow its bend closely."""
-    halves: list[Surface] = [
-        lambda u, v: surface(u, 0.52 * v),
-        lambda u, v: surface(u, 0.48 + 0.52 * v),
-    ]
-    return [shell(half, thickness) for half in halves]
-
-
 def _moulded_chair(draw: Draw) -> Parts:
     cup = draw.maybe(0.45, 0.06, 0.24)
     x, z = draw(0.19, 0.245) + 0.35 * cup, draw(0.18, 0.235)
     y = draw(0.62, 0.76) if draw.chance(0.1) else draw(0.38, 0.48)
-    surface = _sitting_surface(draw, x, y, z, draw.log(0.28, 0.55), draw(0.08, 0.32), cup)
+    surface = sitting_surface(draw, x, y, z, draw.log(0.28, 0.55), draw(0.08, 0.32), cup)
     section, size = member(draw, 0.007, 0.018), draw(0.55, 0.85)
     top = Underside(size * x, y - 0.02, size * z, section)
     solids = _base(draw, top, 1, 0, legs=6, sled=2, swivel=2, pedestal=1, crossed=0.4)
     solids.append(block((0, y - 0.015, 0), (2 * top.x, 0.03, 2 * top.z)))
     if not cup and draw.chance(0.2):
         solids += _arms(draw, top._replace(y=y - 0.02), surface, 0.75)
-    sheet = _sheet(surface, draw.log(0.008, 0.05))
+    sheet = folded_sheet(surface, draw.log(0.008, 0.05))
     return painted(solids, draw.hard_color()) + painted(sheet, draw.soft_color())
-
-
-def _lounge_chair(draw: Draw) -> Parts:
-    """Return a padded sheet, slung between two side frames."""
-    x, y, z = draw(0.25, 0.34), draw(0.28, 0.42), draw(0.23, 0.33)
-    lean, thickness = draw(0.2, 0.65), draw.log(0.025, 0.14)
-    surface = _sitting_surface(draw, x, y, z, draw(0.35, 0.72), lean, 0)
-    section = member(draw, 0.01, 0.028) if draw.chance(0.6) else SQUARE * (draw(0.02, 0.033), 0.011)
-    out, low, rest = x + section[:, 0].max(), section[:, 1].max(), y + draw.maybe(0.8, 0.13, 0.24)
-    front, back = -z + draw(-0.04, 0.08), z + lean * (rest - y)
-    arm = [
-        (out, rest - draw(0, 0.06), back),
-        (out, rest, front),
-        (out, low, front - draw(-0.04, 0.08)),
-    ]
-    heel = (out, low, back + draw(0, 0.15))
-    paths = {"open": [*arm, heel], "closed": [heel, *arm, heel], "legs": [heel, *arm]}
-    solids = [
-        sweep(bent(paths[draw.pick(open=1, closed=1, legs=2)], draw.log(0.005, 0.14)), section)
-    ]
-    bars = [(y - 0.03, front), (y - 0.06, z), (arm[0][1], back + 0.02)]
-    solids += [sweep([(0, *at), (out, *at)], SQUARE * 0.014, across=(0, 1, 0)) for at in bars]
-    frame = painted(map(mirrored, solids), draw.hard_color())
-    return frame + painted(_sheet(surface, thickness), draw.soft_color())
 
 
 def _stool(draw: Draw) -> Parts:
