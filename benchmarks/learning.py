@@ -17,7 +17,7 @@ from shapehd.models.networks.subgrid import WHOLE_GRID
 from shapehd.models.preprocess import Crop, image_input
 from shapehd.models.training.batches import Batch
 from shapehd.models.training.loop import training_mode
-from shapehd.models.training.stages import Stage
+from shapehd.models.training.stages import Stage, step_function
 from shapehd.models.training.trainer import make_stage, untrained
 
 
@@ -50,7 +50,8 @@ def time_training(config: Config) -> Iterator[dict[str, Any]]:
             stage.step(batch)
         (untuned,) = side_by_side(partial(plain_step, *batch[:3]), seconds=0)
         with training_mode(select_device()):  # For both sides: it makes the plain step faster too.
-            ours, theirs = side_by_side(partial(stage.step, batch), partial(plain_step, *batch[:3]))
+            step = step_function(stage, name, config)
+            ours, theirs = side_by_side(partial(step, batch), partial(plain_step, *batch[:3]))
         yield {
             "baseline": "torch",
             "case": name,

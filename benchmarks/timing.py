@@ -6,11 +6,13 @@ from statistics import median
 
 import torch
 
+from shapehd.models.networks.cuda_graphs import WARM_UP_CALLS
+
 
 def side_by_side(*works: Callable[[], object], seconds: float = 3) -> list[float]:
-    """Return each one's median milliseconds, over turns that follow one to warm up."""
+    """Return each one's median milliseconds, over turns that follow a warm-up."""
     for work in works:
-        _seconds(work, 1)
+        _seconds(work, WARM_UP_CALLS + 1 if torch.cuda.is_available() else 1)
     repeats = [
         max(round(0.2 / _seconds(work, 1)), 1) if torch.cuda.is_available() else 1 for work in works
     ]

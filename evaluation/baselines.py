@@ -1,6 +1,5 @@
 """Baselines that need no shape network: the mean shape, retrieval and an oracle neighbour."""
 
-import threading
 from functools import cache, partial
 from pathlib import Path
 
@@ -64,13 +63,12 @@ class RetrievalIndex:
                 np.savez(unfinished, allow_pickle=False, **self._build())
         self._components, self._codes, self._grids = np.load(path, allow_pickle=False).values()
         self._squared_norms = np.square(self._codes).sum(axis=1)
-        self._lock, self._mean = threading.Lock(), cache(self._mean_of)
+        self._mean = cache(self._mean_of)
 
     def mean_shape(self, category: str) -> Float[np.ndarray, "128 128 128"]:
         """Return the mean of a category's training grids, or of all of them if it has none."""
-        with self._lock:
-            name = canonical_name(category)
-            return self._mean(name if (self._categories == name).any() else None)
+        name = canonical_name(category)
+        return self._mean(name if (self._categories == name).any() else None)
 
     def retrieve(self, prediction: Shape) -> str:
         """Return the shape of the training view that is nearest to a prediction's input."""
@@ -94,8 +92,11 @@ class RetrievalIndex:
     def _mean_of(self, category: str | None) -> Float[np.ndarray, "128 128 128"]:
         shape_ids = self._ids if category is None else self._ids[self._categories == category]
         total = np.zeros((GRID_SIZE,) * 3, np.float32)
-        for shape_id in shape_ids:
-            total += self.data.occupancy(shape_id)
+        for start in range(0, len(shape_ids), 255):  # Bytes add far faster than floats.
+            counts = np.zeros(total.shape, np.uint8)
+            for shape_id in shape_ids[start : start + 255]:
+                counts += self.data.occupancy(shape_id).view(np.uint8)
+            total += counts
         return total / len(shape_ids)
 
     def _build(self) -> dict[str, np.ndarray]:
@@ -104,7 +105,7 @@ class RetrievalIndex:
             :_COMPONENTS
         ]
         chunks = [self._views[at : at + _CHUNK] for at in range(0, len(self._views), _CHUNK)]
-        work = partial(on_all_cores, "index")
+        work = partial(on_all_cores, "index", fork=True)
         codes = work(lambda views: self._small_views(views) @ components.T, chunks, "batches")
         grids = work(
             lambda shape_id: _bits(self.data.occupancy(shape_id)), list(self._ids), "shapes"

@@ -64,10 +64,9 @@ def score_files(
             )
         if extra := sorted(found.keys() - truths.keys()):
             say(f"{len(extra)} files lack a ground truth and are left out, like {found[extra[0]]}")
-    errors: list[str] = []
     prepare = partial(PreparedGrid, official=official)
 
-    def predicted(method: str, name: str) -> np.ndarray:
+    def predicted(method: str, name: str, errors: list[str]) -> np.ndarray:
         try:
             if name not in predictions[method]:
                 raise ShapeHDError(f"{methods[method].path} has nothing for {truths[name]}")
@@ -78,7 +77,8 @@ def score_files(
             errors.append(str(error))
             return EMPTY
 
-    def score(name: str) -> list[dict[str, Any]]:
+    def score(name: str) -> tuple[list[dict[str, Any]], list[str]]:
+        errors: list[str] = []
         true = prepare(read_shape(truths[name], *truth.axes), METRICS, seed, name, "truth")
         if true.is_empty:
             raise ShapeHDError(f"the ground truth {truths[name]} has no surface")
@@ -88,16 +88,18 @@ def score_files(
         pair = {"input": "file", "shape_id": shape_id, "view": 0, "category": category}
         return [
             {"method": method, **pair}
-            | prepare(predicted(method, name), METRICS, seed, name).against(true)
+            | prepare(predicted(method, name, errors), METRICS, seed, name).against(true)
             for method in methods
-        ]
+        ], errors
 
     scored = (
-        on_all_cores("score", score, list(truths), "shapes") if truth.path.is_dir() else [score("")]
+        on_all_cores("score", score, list(truths), "shapes", fork=True)
+        if truth.path.is_dir()
+        else [score("")]
     )
-    for message in sorted(errors)[:_MOST_WARNINGS]:
+    for message in sorted(error for _, errors in scored for error in errors)[:_MOST_WARNINGS]:
         say(f"counted as empty: {message}")
-    sweeps = pd.DataFrame([row for rows in scored for row in rows])
+    sweeps = pd.DataFrame([row for rows, _ in scored for row in rows])
     thresholds = best_thresholds(curves := mean_curves(sweeps))
     if threshold is not None:
         thresholds = dict.fromkeys(curves, dict.fromkeys(IOU_SIZES, threshold))

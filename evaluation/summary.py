@@ -52,6 +52,13 @@ def at_thresholds(sweeps: pd.DataFrame, thresholds: Thresholds) -> pd.DataFrame:
     return sweeps.assign(**columns)
 
 
+def at_best_thresholds(sweeps: pd.DataFrame, official: bool = False) -> Summary:
+    """Return the summary at the thresholds that suit these very views."""
+    curves, tuned_on = mean_curves(sweeps), "test sweep" if official else "validation"
+    samples = at_thresholds(sweeps, best_thresholds(curves))
+    return summarise(samples, curves, tuned_on, official=official)
+
+
 def summarise(
     samples: pd.DataFrame,
     curves: Curves,

@@ -17,8 +17,10 @@ from shapehd.evaluation.benchmarks.selection import choose_benchmark
 from shapehd.evaluation.method_names import named
 from shapehd.evaluation.metrics.protocol import METRICS, SAVED_METRICS
 from shapehd.evaluation.report.page import write_report
-from shapehd.evaluation.scoring import MODEL, REFINED, Method, run_benchmark
+from shapehd.evaluation.scoring import MODEL, REFINED, run_benchmark
 from shapehd.evaluation.summary import Summary
+from shapehd.evaluation.sweeps import Method
+from shapehd.evaluation.validation import cached_method
 from shapehd.flows.orchestration import artifacts
 from shapehd.flows.orchestration.locks import waiting_for
 from shapehd.flows.parameters import (
@@ -96,7 +98,10 @@ def evaluate(
         compared = stack.enter_context(open_comparison(space, sources, resolved, splits, state))
         ours, folder, data = compared.models[MODEL], compared.folders[MODEL], compared.data
         methods = {MODEL: Method(ours)} | ({REFINED: Method(ours, refine=True)} if refine else {})
-        methods |= {name: Method(other) for name, other in compared.models.items()}
+        methods |= {
+            name: cached_method(each, compared.folders[name], space.cache)
+            for name, each in compared.models.items()
+        }
         config = compared.config
         benchmark = choose_benchmark(data, config, roots, categories)
 
@@ -127,7 +132,9 @@ def evaluate(
         try:
             with connected(space) as client:
                 version = packaging.register(client, run, folder, ours, tags)
-                verdict = challenge(client, version, folder, compared.whole, space, ours.device)
+                verdict = challenge(
+                    client, version, folder, compared.whole, space, ours.device, config.views
+                )
                 champion = champion_of(client)
         except ShapeHDError as error:
             raise ShapeHDError(

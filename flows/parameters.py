@@ -22,7 +22,8 @@ Views = Annotated[
     Field(description="Views of each shape."),
 ]
 Preset = Annotated[
-    config.Preset | None, Field(description="demo takes minutes, cpu an hour, and paper a GPU.")
+    config.Preset | None,
+    Field(description="demo takes minutes, cpu an hour, and gpu and paper need a GPU."),
 ]
 Changes = Annotated[
     Settings | None, Field(description="Any settings for this run, nested as in settings.toml.")

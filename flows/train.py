@@ -15,7 +15,9 @@ from shapehd import DEFAULT_WORKSPACE
 from shapehd.config import Config, StageName
 from shapehd.evaluation.report.galleries import gallery, sample_sheet, sketch_sheet
 from shapehd.evaluation.sampling import spread
-from shapehd.evaluation.scoring import MODEL, Method, validate
+from shapehd.evaluation.scoring import MODEL
+from shapehd.evaluation.sweeps import Method
+from shapehd.evaluation.validation import validate
 from shapehd.flows.evaluate import score_metrics
 from shapehd.flows.orchestration import artifacts
 from shapehd.flows.orchestration.locks import waiting_for

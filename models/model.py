@@ -44,10 +44,13 @@ from shapehd.models.inference.inputs import (
 )
 from shapehd.models.inference.point_clouds import read_points, scanned_depth
 from shapehd.models.inference.prediction import Predictor
+from shapehd.models.networks.cuda_graphs import graph_forward
 from shapehd.models.networks.factory import make_shape_net, make_sketch_net
 from shapehd.models.networks.interfaces import ShapeNetwork, SketchNetwork
 from shapehd.models.networks.layers import fused_for_inference
 from shapehd.models.networks.output_frames import output_frame
+from shapehd.models.networks.shape import ShapeNet
+from shapehd.models.networks.sketch import SketchNet
 from shapehd.models.preprocess import Crop, DepthKind, image_input
 from shapehd.models.prior.denoiser import Denoiser
 from shapehd.models.prior.exemplars import Exemplars
@@ -95,6 +98,9 @@ class Model:
     def __post_init__(self) -> None:
         self._sketch_net = self.sketch_net and fused_for_inference(self.sketch_net, self.device)
         shape_net = fused_for_inference(self.shape_net, self.device)
+        for network in (self._sketch_net, shape_net):
+            if network and type(network) in (SketchNet, ShapeNet):  # Others are not known to suit.
+                graph_forward(network, self.device)
         self._predictor = Predictor(self.network, shape_net, self.recogniser, self.prior)
 
     @property

@@ -34,7 +34,9 @@ def main() -> None:
 def _train(arguments: argparse.Namespace) -> None:
     workspace: Workspace = arguments.workspace
     resolved, data = resolve(workspace, given_settings(arguments)), Dataset(workspace.dataset)
-    with distributed.process_group(select_device(resolved.config.device)):
+    with distributed.process_group(
+        select_device(resolved.config.device), resolved.config.host_timeout
+    ):
         is_first = distributed.is_rank_zero()
         with workspace.locked("models") if is_first else nullcontext():
             if source := resolved.config.warm_start.model:

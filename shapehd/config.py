@@ -27,7 +27,7 @@ from shapehd.geometry.cameras import FOV, FOV_LIMITS
 from shapehd.geometry.frames import GRID_SIZE, Axis, check_axes, parse_axis
 from shapehd.settings.nested import Settings, flatten, merge
 
-Preset = Literal["demo", "cpu", "paper"]
+Preset = Literal["demo", "cpu", "gpu", "paper"]
 StageName = Literal["recognition", "sketch", "shape", "prior", "finetune", "denoiser"]
 STAGES: tuple[StageName, ...] = get_args(StageName)
 PAPER_STAGES = STAGES[1:-1]
@@ -351,10 +351,14 @@ class Config(Section):
     """ResNet-18's weights: a Hugging Face `NAME[@REVISION]`, a folder, a file, or "" for none."""
     dinov2: Weights = "facebook/dinov2-small"
     """DINOv2's weights likewise. To set `imagenet` and not this picks the ResNet-18 backbone."""
+    cached_views: PositiveInt = 24_000
+    """With DINOv2, the most views to train on: each shape's first. Their features take 130 kB."""
     workers: int | None = Field(default=None, ge=1, le=1024)
     """Processes that render and voxelize. Without it there is one for each core."""
     cluster: str | None = None
     """The address of a Dask scheduler, whose workers then render and voxelize."""
+    host_timeout: float = Field(default=60, ge=1, le=86_400)
+    """Seconds of silence after which a host of a work pool or of `torchrun` counts as dead."""
     source: SourceConfig = SourceConfig()
     render: RenderConfig = RenderConfig()
     network: NetworkConfig = NetworkConfig()
@@ -448,11 +452,38 @@ _PHOTO_LIKE: Settings = {
     "roll": [-3, 3],
     "sphere_share": 0.15,
 }
+_OUR_DESIGN: Settings = {
+    "network": {"backbone": "dinov2", "lift": True},
+    "shape": {"soft_iou": 0.1},
+    "finetune": {"steps": 0, "soft_iou": 0.1},
+}
 
 PRESETS: Mapping[str, Sequence[Settings]] = {
     "paper": [],
+    "gpu": [
+        _SHORT_RUN,
+        _OUR_DESIGN,
+        {
+            "cached_views": 200_000,
+            "render": _PHOTO_LIKE
+            | {"elevation": [-4, 55], "fov": [25, 75], "front_share": 0.5, "props_share": 0.8},
+            "network": {
+                "decoder_widths": [384, 192, 96, 24],
+                "critic_widths": [32, 64, 128, 256],
+                "denoiser_width": 128,
+                "exemplars": 10_000,
+            },
+            # Muon's rate falls as the networks widen and the run grows, since nothing decays them.
+            "recognition": {"steps": 20_000, "batch": 64, "learning_rate": 1e-3},
+            "sketch": {"steps": 20_000, "batch": 32, "learning_rate": 1.5e-3},
+            "shape": {"steps": 20_000, "batch": 32, "learning_rate": 1e-3},
+            "prior": {"steps": 5000},
+            "denoiser": {"steps": 15_000, "batch": 8, "learning_rate": 1e-3},
+        },
+    ],
     "cpu": [
         _SHORT_RUN,
+        _OUR_DESIGN,
         {
             "source": {"samples": 300},
             "render": _PHOTO_LIKE,
@@ -460,17 +491,14 @@ PRESETS: Mapping[str, Sequence[Settings]] = {
                 "image_size": 128,
                 "encoder_width": 24,
                 "encoder_blocks": 1,
-                "backbone": "dinov2",
-                "lift": True,
                 "decoder_widths": [96, 64, 32, 8],
                 "critic_widths": [8, 16, 32, 64],
                 "denoiser_width": 48,
                 "exemplars": 5000,
             },
             "sketch": {"steps": 5000},
-            "shape": {"steps": 3400, "soft_iou": 0.1},
+            "shape": {"steps": 3400},
             "prior": {"steps": 400},
-            "finetune": {"steps": 0, "soft_iou": 0.1},
             "evaluate": {"views": 6},
         },
     ],

@@ -1,7 +1,10 @@
 """This machine's cores and GPUs, and starting quickly on it."""
 
 import gc
+import multiprocessing
+import os
 import shutil
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -48,3 +51,14 @@ def starting_up() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+def end_with_parent() -> None:
+    """A forked worker shares the workspace's lock, so after `kill -9` it must not linger."""
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(0)
+
+    threading.Thread(target=watch, daemon=True).start()

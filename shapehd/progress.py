@@ -1,15 +1,19 @@
 """Progress bars and remarks. Both go to standard error: standard output is for results."""
 
+import signal
 import sys
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from contextvars import ContextVar
+from multiprocessing import get_context
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
-from shapehd.machine import cores
+from shapehd.errors import ShapeHDError
+from shapehd.machine import cores, end_with_parent
 
 Result = TypeVar("Result")
 
@@ -51,18 +55,48 @@ def progress_bar(
 
 
 def on_all_cores(
-    name: str, work: Callable[[Any], Result], items: Sequence[Any], unit: str
+    name: str, work: Callable[[Any], Result], items: Sequence[Any], unit: str, fork: bool = False
 ) -> list[Result]:
-    """Map on threads, with a bar. It pays where the work is in NumPy, Pillow and the like."""
-    pool, results = ThreadPoolExecutor(cores()), []
+    """Map on threads, with a bar. That pays where the work is in NumPy, Pillow and the like.
+
+    Work that holds the GIL needs to `fork`, and then must not use a GPU or change any state.
+    """
+    workers, results = min(cores(), len(items)) or 1, []
+    pool: Executor = ThreadPoolExecutor(workers)
+    if fork and workers > 1:
+        pool = ProcessPoolExecutor(workers, get_context("fork"), _start_worker, (work,))
+        work = _inherited_work
     try:
-        with threadpool_limits(1, "blas"), progress_bar(name, len(items), unit) as bar:
-            for result in pool.map(work, items):
-                results.append(result)
-                bar.update()
+        with threadpool_limits(1, "blas"):
+            pending = pool.map(work, items)
+            with progress_bar(name, len(items), unit) as bar:
+                for result in pending:
+                    results.append(result)
+                    bar.update()
+    except BrokenProcessPool as error:
+        raise ShapeHDError(
+            f"a worker of `{name}` was killed, perhaps for lack of memory"
+        ) from error
     finally:
         pool.shutdown(cancel_futures=True)
     return results
+
+
+_work: list[Callable[[Any], Any]] = []
+"""A forked worker inherits its function, which therefore need not be pickled."""
+
+
+def _start_worker(work: Callable[[Any], Any]) -> None:
+    _work.append(work)
+    end_with_parent()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent stops the pool.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)  # OpenMP's threads do not survive a fork.
+
+
+def _inherited_work(item: Any) -> Any:
+    return _work[-1](item)
 
 
 def rough_time(seconds: float) -> str:

@@ -104,7 +104,7 @@ def deploy(
         )
     # Otherwise a worker of the CPU pool would choose the preset that suits itself.
     in_file = read_settings(workspace.settings_file) if workspace.settings_file.exists() else {}
-    for_gpu = {"preset": "paper"} if needs_gpu and "preset" not in in_file else {}
+    for_gpu = {"preset": "gpu"} if needs_gpu and "preset" not in in_file else {}
     defaults = deployment_defaults(workspace, for_gpu | given)
     with prefect_server(workspace) as wait:
         wait()

@@ -1,12 +1,11 @@
 """Turning a weights folder into a registered version that MLflow can load and serve anywhere."""
 
-import hashlib
 import io
 import json
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
 
@@ -26,6 +25,7 @@ from shapehd.flows.tracking.runs import Run, flatten
 from shapehd.models.model import Model
 from shapehd.models.storage import catalogue
 from shapehd.models.training.fingerprint import CodeClosure, top_level_path
+from shapehd.seeds import source_digest
 
 REQUIREMENTS = (
     "fast-simplification", "filelock", "imagecodecs", "jaxtyping", "joblib",
@@ -84,7 +84,7 @@ def _new_version(
         code, packaged = Path(scratch, "shapehd"), Path(scratch, "model")
         unused = shutil.ignore_patterns("__pycache__", "app", catalogue.PRETRAINED)
         shutil.copytree(shapehd.__path__[0], code, ignore=unused)
-        code_version = f"{metadata.version('shapehd')}+{_digest(code.rglob('*.py'))[:12]}"
+        code_version = f"{metadata.version('shapehd')}+{source_digest()}"
         networks = [type(network) for network in (model.sketch_net, model.shape_net) if network]
         user_code = {top_level_path(module) for module in CodeClosure(networks).user_modules}
         search_path = sys.path
@@ -121,10 +121,3 @@ def _example() -> bytes:
         ImageDraw.Draw(image).rectangle(box, "sienna", "saddlebrown")
     image.save(file, "PNG")
     return file.getvalue()
-
-
-def _digest(paths: Iterable[Path]) -> str:
-    digest = hashlib.sha256()
-    for path in sorted(paths):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()

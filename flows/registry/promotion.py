@@ -7,8 +7,7 @@ import torch
 from mlflow import MlflowClient
 
 from shapehd.errors import ShapeHDError
-from shapehd.evaluation.sampling import spread
-from shapehd.evaluation.scoring import Method, validate
+from shapehd.evaluation.validation import cached_method, validate, validation_views
 from shapehd.flows.registry.versions import NAME, champion_of, model_folder, promote
 from shapehd.models.model import Model
 from shapehd.models.storage.provenance import Provenance
@@ -16,8 +15,6 @@ from shapehd.store.dataset import Dataset
 from shapehd.workspace import Workspace
 
 _VERDICT = "verdict"
-_MAX_VIEWS = 400
-_VIEWS_A_SHAPE = 6
 
 
 def challenge(
@@ -27,6 +24,7 @@ def challenge(
     data: Dataset,
     workspace: Workspace,
     device: torch.device,
+    views: int,
 ) -> str:
     """Promote `version` if it beats the champion, and return why or why not.
 
@@ -38,7 +36,7 @@ def challenge(
     if (holder := champion_of(client)) and holder != version:
         try:
             with model_folder(f"models:/{NAME}/{holder}", workspace) as theirs:
-                wins, reason = beats(folder, theirs, data, device)
+                wins, reason = beats(folder, theirs, data, workspace.cache, views, device)
         except ShapeHDError as error:  # As when the holder needs someone else's module.
             return f"it could not be compared with version {holder}: {error}"
         verdict = f"it {'beat' if wins else 'did not displace'} version {holder}: {reason}"
@@ -49,7 +47,12 @@ def challenge(
 
 
 def beats(
-    challenger: Path, champion: Path, data: Dataset, device: str | torch.device = "auto"
+    challenger: Path,
+    champion: Path,
+    data: Dataset,
+    cache_folder: Path,
+    views: int,
+    device: str | torch.device = "auto",
 ) -> tuple[bool, str]:
     """Say whether the first model is better, on the validation shapes that neither was trained on.
 
@@ -63,12 +66,14 @@ def beats(
     is_demo = (theirs.origin["trained_on"], ours.origin["trained_on"]) == ("samples", "meshes")
     if not is_demo and _validation_coverage(champion, holders, data) < 0.5:
         return False, "this dataset lacks most of the shapes that that one was validated on"
-    examples = data.examples("val", _VIEWS_A_SHAPE)
-    examples = examples[~examples.shape_id.isin(data.copies_of(own.trained + holders.trained))]
+    examples = validation_views(data, views, data.copies_of(own.trained + holders.trained))
     if examples.empty:
         return False, "one or the other was trained on each of this dataset's validation shapes"
-    views = spread(examples, _MAX_VIEWS)
-    summary = validate({"champion": Method(theirs), "challenger": Method(ours)}, data, views)
+    methods = {
+        "champion": cached_method(theirs, champion, cache_folder),
+        "challenger": cached_method(ours, challenger, cache_folder),
+    }
+    summary = validate(methods, data, examples)
     iou, chamfer = (
         [
             sum(row[metric] for row in summary if row["method"] == method) / len(theirs.inputs)
@@ -81,7 +86,7 @@ def beats(
     )
     return iou[0] > iou[1] and chamfer[0] <= chamfer[1], (
         f"IoU {iou[0]:.3f} against {iou[1]:.3f}, and Chamfer distance {chamfer[0]:.3f} against "
-        f"{chamfer[1]:.3f}, on {views.shape_id.nunique()} validation shapes{doubt}"
+        f"{chamfer[1]:.3f}, on {examples.shape_id.nunique()} validation shapes{doubt}"
     )
 
 

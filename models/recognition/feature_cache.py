@@ -12,12 +12,11 @@ from shapehd.models.recognition import examples
 from shapehd.models.recognition.dinov2 import CHANNELS, PATCHES, load_dinov2
 from shapehd.models.training import distributed
 from shapehd.models.training.fingerprint import CodeClosure
+from shapehd.models.training.loader import prefetched
 from shapehd.progress import progress_bar
 from shapehd.seeds import fingerprint, random_for
 from shapehd.store.dataset import Dataset
 
-MAX_VIEWS = 24_000
-"""A larger training set gives each shape's first views only. These many take 3 GB."""
 _VIEWS_A_SCENE, _SAMPLED_SCENES = 6, 1000
 _ROW = np.dtype(
     [("features", "f2", (PATCHES, PATCHES, CHANNELS)), ("targets", "f2", (PATCHES**2, 5))]
@@ -30,10 +29,10 @@ class FeatureCache:
     A file's name follows from its shape's views, so a rerun computes only what is new.
     """
 
-    def __init__(self, data: Dataset, weights: str, cache_folder: Path) -> None:
+    def __init__(self, data: Dataset, weights: str, cache_folder: Path, most_views: int) -> None:
         self._data, self._weights = data, weights
-        shape_ids = sorted(data.shape_ids("train"), key=fingerprint)[:MAX_VIEWS]
-        views = data.examples("train", max(MAX_VIEWS // max(len(shape_ids), 1), 1))
+        shape_ids = sorted(data.shape_ids("train"), key=fingerprint)[:most_views]
+        views = data.examples("train", max(most_views // max(len(shape_ids), 1), 1))
         self.examples: pd.DataFrame = views[views.shape_id.isin(shape_ids)]
         code = CodeClosure([examples.object_image, examples.scene, load_dinov2]).digest()
         self._folder = cache_folder / f"features-{fingerprint(weights, code)}"
@@ -52,14 +51,14 @@ class FeatureCache:
         distributed.barrier()
         if own := missing[distributed.rank() :: distributed.world_size()]:
             backbone = load_dinov2(self._weights).for_inference(device)
+            photos = prefetched(self._photos, own, device)
             with progress_bar(
                 "features", len(own), "shapes", shown=distributed.is_rank_zero()
             ) as bar:
-                for shape_id in own:
-                    images, targets = self._photos(shape_id)
+                for shape_id, (images, targets) in zip(own, photos, strict=True):
                     rows = np.zeros(len(images), _ROW)
-                    batches = (backbone(part.to(device)).cpu() for part in images.split(12))
-                    rows["features"] = torch.cat(list(batches)).numpy()
+                    parts = torch.from_numpy(images).to(device).split(12)
+                    rows["features"] = torch.cat(list(map(backbone, parts))).cpu().numpy()
                     rows["targets"][self._views[shape_id] :] = targets
                     with replacing(self._path(shape_id)) as partial:
                         rows.tofile(partial)
@@ -86,7 +85,7 @@ class FeatureCache:
         ]
         return torch.from_numpy(np.concatenate(patches))
 
-    def _photos(self, shape_id: str) -> tuple[torch.Tensor, list[np.ndarray]]:
+    def _photos(self, shape_id: str) -> tuple[np.ndarray, list[np.ndarray]]:
         views = [self._data.view(shape_id, number) for number in range(self._views[shape_id])]
         images = [examples.object_image(view, shape_id, n) for n, view in enumerate(views)]
         random = random_for("scenes", shape_id)
@@ -94,7 +93,7 @@ class FeatureCache:
             examples.scene([views[n] for n in random.integers(len(views), size=6)], random)
             for _ in range(self._scenes(shape_id))
         ]
-        return torch.stack(images + [s.image for s in scenes]), [s.targets for s in scenes]
+        return np.stack(images + [s.image for s in scenes]), [s.targets for s in scenes]
 
     def _scenes(self, shape_id: str) -> int:
         return max(self._views[shape_id] // _VIEWS_A_SCENE, 1)

@@ -11,6 +11,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from shapehd.images import Picture
+from shapehd.models.networks.cuda_graphs import graphed
 from shapehd.models.networks.layers import fused_for_inference
 from shapehd.models.networks.subgrid import Subgrid
 from shapehd.models.recognition.detector import box_iou
@@ -40,8 +41,8 @@ class Recogniser:
         self._network = fused_for_inference(self.network, self.device)
 
     @cached_property
-    def _backbone(self) -> Dinov2:
-        return self.backbone().for_inference(self.device)
+    def _backbone(self) -> Callable[[Tensor], Features]:
+        return graphed(self.backbone().for_inference(self.device), self.device)
 
     def features(self, rgb: Picture, boxes: Sequence[PixelBox]) -> Features:
         images = torch.stack([box.backbone_image(rgb) for box in boxes])

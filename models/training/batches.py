@@ -67,7 +67,7 @@ class PackedBatch(NamedTuple):
     cameras: np.ndarray
 
 
-class Batches(torch.utils.data.Dataset[PackedBatch]):
+class Batches:
     """This rank's part of each step's batch. Every example comes up once in each epoch."""
 
     def __init__(
@@ -80,7 +80,7 @@ class Batches(torch.utils.data.Dataset[PackedBatch]):
         features: FeatureCache | None = None,
     ) -> None:
         self.data, self.network, self.stage, self.device = data, config.network, stage, device
-        self.config, self.seed = getattr(config, stage), (config.seed, stage)
+        self.settings, self.config, self.seed = config, getattr(config, stage), (config.seed, stage)
         self.size, rest = divmod(self.config.batch, ranks := distributed.world_size())
         if rest:
             raise ShapeHDError(f"{stage}.batch must be a multiple of the {ranks} processes")
@@ -155,11 +155,14 @@ class Batches(torch.utils.data.Dataset[PackedBatch]):
     def unpack(self, packed: PackedBatch) -> Batch:
         """Move a batch to the device, and augment its images there."""
 
+        def moved(array: np.ndarray) -> Tensor:
+            return torch.from_numpy(array).to(self.device, non_blocking=True)
+
         def floats(array: np.ndarray) -> Tensor:
-            return torch.from_numpy(array).to(self.device).float()
+            return moved(array).float()
 
         image = colour_jitter(floats(packed.image), getattr(self.config, "augment", 0))
-        sketch, bits = floats(packed.sketch), torch.from_numpy(packed.bits).to(self.device)
+        sketch, bits = floats(packed.sketch), moved(packed.bits)
         if self.stage == "sketch":
             image = add_clutter(image, sketch, self.config.clutter)
         else:

@@ -3,28 +3,50 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any
 
 import torch
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from shapehd.errors import ShapeHDError
 from shapehd.models.device import is_built_in
+
+_BARRIER_TIMEOUT = timedelta(minutes=30)
+_patient: list[Any] = []
+"""A second group of all ranks, for barriers. They may wait long while rank 0 works alone."""
 
 
 @contextmanager
-def process_group(device: torch.device) -> Iterator[None]:
+def process_group(device: torch.device, host_timeout: float) -> Iterator[None]:
     """Join the other processes, each on a GPU of its own, if `torchrun` started this one."""
     if "WORLD_SIZE" not in os.environ:
         yield
         return
     if on_gpu := device.type == "cuda":
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    distributed.init_process_group("nccl" if on_gpu else "gloo")
     try:
+        timeout = timedelta(seconds=host_timeout)
+        distributed.init_process_group("nccl" if on_gpu else "gloo", timeout=timeout)
+        _patient.append(distributed.new_group(backend="gloo", timeout=_BARRIER_TIMEOUT))
         yield
-    finally:
+    except RuntimeError as error:
+        # Gloo raises plain errors, which name its own source files.
+        if not isinstance(error, distributed.DistError) and "gloo" not in str(error):
+            raise
+        raise ShapeHDError(
+            f"another process has ended, or has not answered in {host_timeout:g} seconds "
+            "(host_timeout). The same command goes on from the last checkpoint"
+        ) from error
+    else:
         distributed.destroy_process_group()
+    finally:
+        _patient.clear()
+
+
+def is_in_group() -> bool:
+    return distributed.is_initialized()
 
 
 def world_size() -> int:
@@ -66,5 +88,5 @@ def all_reduce_mean(values: Tensor) -> Tensor:
 
 
 def barrier() -> None:
-    if distributed.is_initialized():
-        distributed.barrier()
+    for group in _patient:
+        distributed.barrier(group)

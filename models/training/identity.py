@@ -67,6 +67,8 @@ def stage_id(
     stage: StageName, config: Config, data: Dataset, code: str, builds_on: Sequence[str]
 ) -> str:
     """Identify all that a stage's weights depend on. `builds_on` has the ids of earlier weights."""
+    if config.network.uses_dinov2 and stage != "prior":
+        builds_on = [*builds_on, str(min(config.cached_views, len(data.examples("train"))))]
     return fingerprint(
         data.content_id("train", views=stage != "prior", grids=stage != "sketch"),
         stage == "finetune" and data.content_id("val", views=True, grids=True),

@@ -23,9 +23,9 @@ from shapehd.models.storage.checkpoints import (
 )
 from shapehd.models.storage.history import record
 from shapehd.models.training import distributed
-from shapehd.models.training.batches import Batches
-from shapehd.models.training.loader import load
-from shapehd.models.training.stages import Stage
+from shapehd.models.training.batches import Batches, PackedBatch
+from shapehd.models.training.loader import prefetched
+from shapehd.models.training.stages import Stage, step_function
 from shapehd.progress import progress_bar, say
 from shapehd.seeds import seed_for
 
@@ -69,6 +69,7 @@ def fit(
     name, config = batches.stage, batches.config
     networks = {key: learner.network for key, learner in stage.learners.items()}
     start = load_progress(folder / PROGRESS, stage.learners) if is_intact(folder / PROGRESS) else 0
+    take_step = step_function(stage, name, batches.settings)
     log_every = min(max(config.steps // 100, 1), 100)
     validate_every = max(config.steps // _MAX_VALIDATIONS, 50)
 
@@ -78,13 +79,11 @@ def fit(
         log(step, metrics)
 
     def maybe_validate(step: int) -> None:
-        if (
-            validate
-            and distributed.is_rank_zero()
-            and (step % validate_every == 0 or step == config.steps)
-        ):
-            report(step, metrics := validate(step))
-            _keep_if_best(folder / _BEST, networks, step, metrics.get(SELECTION_METRIC))
+        if validate and (step % validate_every == 0 or step == config.steps):
+            if distributed.is_rank_zero():
+                report(step, metrics := validate(step))
+                _keep_if_best(folder / _BEST, networks, step, metrics.get(SELECTION_METRIC))
+            distributed.barrier()
 
     def stop_unless_finite(values: Iterable[float], step: int) -> None:
         if not all(map(math.isfinite, values)):
@@ -99,11 +98,11 @@ def fit(
         maybe_validate(0)
     recent, waited, logged, saved = [], 0.0, time.monotonic(), time.monotonic()
     with progress_bar(name, config.steps, "steps", start, shown=distributed.is_rank_zero()) as bar:
-        for step, (batch, seconds) in enumerate(load(batches, start), start + 1):
+        for step, (batch, seconds) in enumerate(_timed(batches, start), start + 1):
             torch.manual_seed(seed_for(batches.seed, step, distributed.rank()))
             for learner in stage.learners.values():
-                learner.optimizer.param_groups[0]["lr"] = learning_rate(step, config)
-            metrics = stage.step(batches.unpack(batch))
+                learner.set_learning_rate(learning_rate(step, config))
+            metrics = take_step(batches.unpack(batch))
             recent.append(torch.stack(list(metrics.values())).detach())
             waited += seconds
 
@@ -128,6 +127,16 @@ def fit(
         _finish(folder, networks, batches)
 
 
+def _timed(batches: Batches, start: int) -> Iterator[tuple[PackedBatch, float]]:
+    """Yield the batch of each step from `start`, and the seconds that the trainer waited for it."""
+    asked = time.monotonic()
+    for batch in prefetched(
+        batches.__getitem__, range(start, batches.config.steps), batches.device
+    ):
+        yield batch, time.monotonic() - asked
+        asked = time.monotonic()
+
+
 def _keep_if_best(
     path: Path, networks: dict[str, nn.Module], step: int, score: float | None
 ) -> None:
@@ -149,12 +158,13 @@ def _finish(folder: Path, networks: dict[str, nn.Module], batches: Batches) -> N
 def estimate_seconds(stage: Stage, batches: Batches) -> float:
     """Time a few steps, which spoils the stage for training, and scale up to all of them."""
     config, device = batches.config, batches.device
+    take_step = step_function(stage, batches.stage, batches.settings)
     loading, stepping = list[float](), list[float]()
     while len(stepping) < 2 or (sum(stepping[1:]) < 0.3 and len(stepping) < 10):
         start = time.perf_counter()
         batch = batches[len(stepping)]
         loaded = time.perf_counter()
-        stage.step(batches.unpack(batch))["loss"].item()
+        take_step(batches.unpack(batch))["loss"].item()
         loading.append(loaded - start)
         stepping.append(time.perf_counter() - loaded)
     # Only on the CPU does loading take time from the steps. Cached examples are loaded once.

@@ -52,5 +52,5 @@ def naturalness_weight(supervised: Tensor, natural: Tensor, config: FinetuneConf
     critic of any scale.
     """
     if config.alpha is not None:
-        return natural.new_tensor(config.alpha)
+        return natural.new_full((), config.alpha)
     return config.naturalness_share * supervised.norm() / natural.norm().clamp(min=1e-20)

@@ -30,6 +30,17 @@ class Learner:
         """Make the forward pass of one update, with a function that uses the network."""
         return self._parallel(function, *arguments)
 
+    def make_capturable(self) -> None:
+        """Keep the learning rate on the GPU, where a CUDA graph reads it anew at each replay."""
+        group = self.optimizer.param_groups[0]
+        group.update(lr=torch.tensor(group["lr"], device=self.device), capturable=True)
+
+    def set_learning_rate(self, rate: float) -> None:
+        if isinstance((group := self.optimizer.param_groups[0])["lr"], Tensor):
+            group["lr"].fill_(rate)
+        else:
+            group["lr"] = rate
+
     def update(self, loss: Tensor, gradient: Tensor | None = None) -> None:
         self.optimizer.zero_grad()
         loss.backward(gradient)
@@ -76,7 +87,11 @@ class Muon(torch.optim.Adam):
             update = orthogonalise(rows.flatten(1))
             # This scale gives updates the size of Adam's, so that one learning rate serves both.
             scale = 0.2 * max(update.shape) ** 0.5
-            kernel.sub_(update.reshape(rows.shape).movedim(-1, 1), alpha=rate * scale)
+            update = update.reshape(rows.shape).movedim(-1, 1)
+            if isinstance(rate, Tensor):
+                kernel.addcmul_(update, rate, value=-scale)
+            else:
+                kernel.sub_(update, alpha=rate * scale)
             kernel.grad = None  # Adam passes over what has no gradient.
         return super().step(closure)
 

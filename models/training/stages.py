@@ -6,7 +6,8 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from shapehd.config import Config, ShapeConfig
+from shapehd.config import Config, ShapeConfig, StageName
+from shapehd.models.networks.cuda_graphs import graphed
 from shapehd.models.networks.interfaces import (
     Metrics,
     Prior,
@@ -18,7 +19,7 @@ from shapehd.models.networks.interfaces import (
 from shapehd.models.networks.layers import fused_for_inference
 from shapehd.models.networks.plugins import plugin
 from shapehd.models.recognition.network import Recognition
-from shapehd.models.training import losses
+from shapehd.models.training import distributed, losses
 from shapehd.models.training.batches import Batch
 from shapehd.models.training.optimizers import Learner
 
@@ -29,6 +30,22 @@ class Stage(Protocol):
 
     def step(self, batch: Batch) -> Metrics:
         """Make one update, and return the metrics to log, beginning with `loss`."""
+
+
+def step_function(stage: Stage, name: StageName, config: Config) -> Callable[[Batch], Metrics]:
+    """Return the stage's `step`, as a CUDA graph if it launches the same kernels every time.
+
+    Lifting makes tensors whose sizes depend on the data, and a strided subgrid moves at each step.
+    """
+    network, device = config.network, next(iter(stage.learners.values())).device
+    is_static = {"sketch": True, "prior": network.stride == 1}
+    is_static |= dict.fromkeys(["shape", "finetune"], network.stride == 1 and not network.lift)
+    is_alone = not config.plugins and not distributed.is_in_group()
+    if device.type != "cuda" or not (is_alone and is_static.get(name)):
+        return stage.step
+    for learner in stage.learners.values():
+        learner.make_capturable()
+    return graphed(stage.step, device)
 
 
 class RecognitionStage:

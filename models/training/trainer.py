@@ -145,8 +145,9 @@ class Trainer:
 
     @cached_property
     def features(self) -> FeatureCache | None:
-        uses_dinov2, weights = self.config.network.uses_dinov2, self.config.dinov2
-        return FeatureCache(self.data, weights, self.workspace.cache) if uses_dinov2 else None
+        if not (config := self.config).network.uses_dinov2:
+            return None
+        return FeatureCache(self.data, config.dinov2, self.workspace.cache, config.cached_views)
 
     @cached_property
     def backbone(self) -> Dinov2 | None:

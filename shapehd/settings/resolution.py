@@ -102,7 +102,7 @@ def resolve(
     settings = {k: value for k, value in settings.items() if k not in _BACKGROUNDS or value != ""}
     if ("preset",) not in settings:
         on_gpu = bool(meshes) and settings.get(("device",)) != "cpu" and has_gpu()
-        settings["preset",] = "paper" if on_gpu else "cpu" if meshes else "demo"
+        settings["preset",] = "gpu" if on_gpu else "cpu" if meshes else "demo"
     config = make_config(nest(settings))
 
     is_first = "views" in builds and not record.is_rendered and ("source", "limit") not in flags

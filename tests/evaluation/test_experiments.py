@@ -1,6 +1,7 @@
 """The baselines, the other benchmarks, and the ablations."""
 
 import json
+import os
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
@@ -13,9 +14,10 @@ from PIL import Image
 from scipy.io import savemat
 
 import shapehd
+from shapehd import progress
 from shapehd.config import EvaluateConfig
 from shapehd.errors import ShapeHDError
-from shapehd.evaluation import benchmarks
+from shapehd.evaluation import benchmarks, validation
 from shapehd.evaluation.baselines import RetrievalIndex
 from shapehd.evaluation.benchmarks.catalog import photo_benchmarks
 from shapehd.evaluation.benchmarks.pascal3d import pascal3d
@@ -23,11 +25,14 @@ from shapehd.evaluation.benchmarks.pix3d import pix3d, viewer_rotation
 from shapehd.evaluation.benchmarks.renders import rendered
 from shapehd.evaluation.benchmarks.selection import choose_benchmark
 from shapehd.evaluation.metrics.protocol import PreparedGrid
-from shapehd.evaluation.scoring import Method, run_benchmark
+from shapehd.evaluation.scoring import run_benchmark
 from shapehd.evaluation.shape_files import read_shape
+from shapehd.evaluation.summary import best_thresholds, mean_curves
+from shapehd.evaluation.sweeps import Method, sweep
 from shapehd.flows.cli import main
 from shapehd.geometry.frames import to_world
 from shapehd.meshes.categories import canonical_names
+from shapehd.models.storage.catalogue import weights_folder
 from shapehd.models.training.batches import Batches
 from shapehd.models.training.trainer import Trainer
 from shapehd.voxelize.solid import voxelize
@@ -49,6 +54,41 @@ def test_the_mean_shape_is_of_the_categorys_training_shapes(data, index):
         assert (
             index.mean_shape(category) == np.mean([*map(data.occupancy, ids.shape_id)], 0)
         ).all()
+
+
+def test_thresholds_are_those_of_scoring_every_baseline_on_every_view(data, model, index):
+    examples, methods = validation.validation_views(data, 2), {"ours": Method(model)}
+    plainly = sweep(rendered(data, examples), methods, ["iou", "iou_128"], index)
+    tuned = validation.tuned_thresholds(methods, index, examples)
+    assert tuned == best_thresholds(mean_curves(plainly)) and len(tuned) == 10
+
+
+def test_a_validation_view_is_predicted_once(project, data, tmp_path, monkeypatch):
+    model, calls = shapehd.load_model(folder := weights_folder(project / "workspace")), []
+    predict, cached = model.predict, validation.cached_method(model, folder, tmp_path)
+    model.predict = lambda *words, **named: calls.append(1) or predict(*words, **named)
+    monkeypatch.setattr(progress, "cores", lambda: 1)
+
+    def scores(method, views):
+        return validation.validate({"ours": method}, data, validation.validation_views(data, views))
+
+    first, _, again = (scores(cached, views) for views in (2, 3, 2))
+    assert len(calls) == 2 * len(data.examples("val", 3))
+    assert first == again == scores(Method(model), 2)
+
+
+def test_forked_workers_keep_the_order_and_report_errors_and_deaths(monkeypatch):
+    monkeypatch.setattr(progress, "cores", lambda: 2)
+
+    def run(work):
+        return progress.on_all_cores("some", work, range(9), "things", fork=True)
+
+    numbers, processes = zip(*run(lambda n: (n, os.getpid())), strict=True)
+    assert numbers == tuple(range(9)) and os.getpid() not in processes
+    with pytest.raises(ShapeHDError, match="no dataset"):
+        run(lambda n: shapehd.open_dataset("/nowhere"))
+    with pytest.raises(ShapeHDError, match="was killed"):
+        run(lambda n: os.kill(os.getpid(), 9))
 
 
 def test_retrieval_finds_a_training_views_own_shape_and_never_a_test_shape(data, model, index):

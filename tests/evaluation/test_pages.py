@@ -20,7 +20,8 @@ from shapehd.evaluation.report.activations import saliency_overlay
 from shapehd.evaluation.report.page import ranked_cases, write_report
 from shapehd.evaluation.report.study import tally, write_study
 from shapehd.evaluation.report.tables import text_tables
-from shapehd.evaluation.scoring import Method, run_benchmark
+from shapehd.evaluation.scoring import run_benchmark
+from shapehd.evaluation.sweeps import Method
 from shapehd.models.storage.catalogue import weights_folder
 
 ODD = """</script><img src=x onerror="alert(1)"> {{ 7 * 7 }} $x^ été & 'à'"""

@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import sys
+from functools import partial
 from importlib.metadata import packages_distributions
 from pathlib import Path
 
@@ -20,9 +21,8 @@ from PIL import Image
 import shapehd
 from shapehd.errors import ShapeHDError
 from shapehd.flows.orchestration.subprocesses import child
-from shapehd.flows.registry import versions
+from shapehd.flows.registry import promotion, versions
 from shapehd.flows.registry.packaging import REQUIREMENTS, register
-from shapehd.flows.registry.promotion import beats, challenge
 from shapehd.flows.tracking.client import connected
 from shapehd.flows.tracking.runs import tracked_run
 from shapehd.models.storage.catalogue import weights_folder
@@ -52,7 +52,12 @@ def variant(project, tmp_path):
     return save
 
 
-def test_only_a_better_model_on_the_champions_own_shapes_wins(variant, data):
+@pytest.fixture
+def beats(tmp_path):
+    return partial(promotion.beats, cache_folder=tmp_path / "cache", views=3)
+
+
+def test_only_a_better_model_on_the_champions_own_shapes_wins(beats, variant, data):
     good, bad = variant("good"), variant("bad", spoiled=True)
     assert beats(good, bad, data)[0]
     assert not beats(bad, good, data)[0] and not beats(good, good, data)[0]
@@ -66,7 +71,9 @@ def test_only_a_better_model_on_the_champions_own_shapes_wins(variant, data):
         assert beats(good, demo, data)[0] == spoiled
 
 
-def test_the_contest_is_on_all_validation_shapes_that_neither_was_trained_on(variant, project):
+def test_the_contest_is_on_all_validation_shapes_that_neither_was_trained_on(
+    beats, variant, project
+):
     data = shapehd.open_dataset(project / "workspace")
     data.shapes["split"] = ["train", "val", "val"] * 2  # Three hooks, and then three jigs.
 
@@ -88,7 +95,7 @@ def test_promoting_and_rolling_back_outlast_another_evaluation(variant, data, wo
             version = register(
                 client, run, folder, shapehd.load_model(folder), {"a_score": "0.5000"}
             )
-            challenge(client, version, folder, data, place, torch.device("cpu"))
+            promotion.challenge(client, version, folder, data, place, torch.device("cpu"), 3)
             return version, versions.champion_of(client)
 
     def cli(*words):

@@ -120,7 +120,7 @@ def test_cached_features_are_those_of_the_batchs_own_images(trainer, backbone, d
 
 
 def test_only_missing_or_damaged_features_are_computed_again(trainer, data):
-    cache = FeatureCache(data, WEIGHTS, trainer.workspace.cache)
+    cache = FeatureCache(data, WEIGHTS, trainer.workspace.cache, trainer.config.cached_views)
     assert cache.missing() == []
     before = (path := next(trainer.workspace.cache.glob("features-*/*"))).read_bytes()
     path.write_bytes(before[:-1])

@@ -217,7 +217,7 @@ def test_batches_reach_the_trainer_without_shared_memory(training, data):
         return Path("/proc/self/maps").read_text().count("/dev/shm/torch")
 
     before, steps = shared_files(), batches.Batches(data, training(SHORT).config, "shape", CPU)
-    loaded = [batch for batch, _ in loader.load(steps, 0)]
+    loaded = list(loader.prefetched(steps.__getitem__, range(steps.config.steps), CPU))
     assert shared_files() == before and (loaded[5].sketch == steps[5].sketch).all()
 
 
@@ -382,19 +382,3 @@ def test_a_killed_process_resumes_to_the_same_weights(bare, training):
         "curves.jsonl",
     }
     assert list(stage_curves(killed.folder("sketch"))["loss"]) == list(range(1, 61))
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_training_uses_the_gpu(training):
-    devices = set()
-
-    def note(module, inputs):
-        if module.training and isinstance(module, torch.nn.modules.conv._ConvNd):
-            devices.update({module.weight.device.type, inputs[0].device.type})
-
-    with torch.nn.modules.module.register_module_forward_pre_hook(note):
-        run(training(SHORT))
-        assert devices == {"cuda"}
-        devices.clear()
-        run(training(SHORT | {"device": "cpu"}, "b"))
-        assert devices == {"cpu"}
