@@ -11,6 +11,7 @@ from shapehd.config import Config
 from shapehd.errors import ShapeHDError
 from shapehd.evaluation.benchmarks.selection import choose_benchmark
 from shapehd.flows.evaluate import Evaluation, evaluate
+from shapehd.flows.orchestration.labels import label_run
 from shapehd.flows.orchestration.locks import waiting_for
 from shapehd.flows.parameters import Benchmarks, Changes, Folder, Resolved, resolve_parameters
 from shapehd.flows.tracking.runs import tracked_run
@@ -47,6 +48,7 @@ def ablate(
     """Train the newest model again without each part, and compare. Stages are shared."""
     space = Workspace(workspace)
     resolved = resolved or resolve_parameters(space, ResolvedSettings.TRAINING, settings)
+    label_run(f"ablate {', '.join(parts)}", space)
     with waiting_for(space, "models"):
         data, config = Dataset(space.dataset), _config_to_ablate(space, resolved)
         variants = {"whole": config} | {

@@ -22,6 +22,7 @@ from shapehd.evaluation.summary import Summary
 from shapehd.evaluation.sweeps import Method
 from shapehd.evaluation.validation import cached_method
 from shapehd.flows.orchestration import artifacts
+from shapehd.flows.orchestration.labels import label_run
 from shapehd.flows.orchestration.locks import waiting_for
 from shapehd.flows.parameters import (
     Benchmarks,
@@ -58,6 +59,11 @@ class Evaluation:
     verdict: str | None = None
     """Why the model became the champion, or did not."""
 
+    @property
+    def standing(self) -> str:
+        holder = "" if self.champion == self.version else f"version {self.champion} is "
+        return f"version {self.version} of shapehd ({holder}the champion; {self.verdict})"
+
 
 @flow
 def evaluate(
@@ -89,6 +95,7 @@ def evaluate(
     """Score a model beside its baselines, write its report, and register it."""
     space = Workspace(workspace)
     resolved = resolved or resolve_parameters(space, ["evaluate", "device"], settings, defaults)
+    label_run(f"evaluate {Path(model).name}" if model else "evaluate", space)
     if to_registry := not (model or against) if to_registry is None else to_registry:
         check_artifact_store(space)
     sources = {MODEL: model, **named(against, taken=[MODEL, REFINED, *BASELINES])}
@@ -118,7 +125,7 @@ def evaluate(
         run.log_metrics(score_metrics(results.summary))
         columns = ["method", "input", *METRICS]
         rows = [{name: row[name] for name in columns} for row in results.summary]
-        artifacts.summary("Scores", rows)
+        artifacts.summary("scores", "Scores", rows)
         evaluation = Evaluation(results.summary, report, compared.titles[MODEL], compared.notes)
         if not to_registry:
             return evaluation
@@ -140,9 +147,11 @@ def evaluate(
             raise ShapeHDError(
                 f"the report is in {report}, but registering failed, so evaluate again: {error}"
             ) from error
+        evaluation = replace(evaluation, version=version, champion=champion, verdict=verdict)
+        artifacts.verdict(f"Registered as {evaluation.standing}.")
         if ours.origin["dataset"] == data.id:
             space.evaluated.write_text(data.id)
-        return replace(evaluation, version=version, champion=champion, verdict=verdict)
+        return evaluation
 
 
 def score_metrics(summary: Summary, prefix: str = "") -> dict[str, float]:

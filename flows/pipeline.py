@@ -11,6 +11,7 @@ from shapehd import DEFAULT_WORKSPACE
 from shapehd.flows.dataset import dataset
 from shapehd.flows.evaluate import Evaluation, evaluate, score_metrics
 from shapehd.flows.orchestration import artifacts
+from shapehd.flows.orchestration.labels import label_run
 from shapehd.flows.orchestration.locks import waiting_for
 from shapehd.flows.orchestration.work_pools import train_remotely
 from shapehd.flows.parameters import (
@@ -60,6 +61,7 @@ def pipeline(
     resolved = resolved or resolve_parameters(
         space, (), settings, defaults, preset, meshes, views, builds=PARTS
     )
+    label_run("pipeline", space, resolved.config)
     resolved = warm_start.with_network(space, resolved)
     # The device that is set is the training pool's, if there is one.
     local = resolved.with_config({"device": "auto"}) if train_on else resolved
@@ -89,5 +91,7 @@ def pipeline(
         evaluation = evaluate(workspace, state=data.state, refine=refine, resolved=local)
         run.log_metrics(scores := score_metrics(evaluation.summary))
         own = ({"score": name, "value": value} for name, value in scores.items() if "/" not in name)
-        artifacts.summary(f"Version {evaluation.version}: {evaluation.verdict}", list(own))
+        artifacts.summary(
+            "result", f"Version {evaluation.version}: {evaluation.verdict}", list(own)
+        )
         return evaluation

@@ -10,6 +10,7 @@ from shapehd import DEFAULT_WORKSPACE
 from shapehd.errors import ShapeHDError
 from shapehd.evaluation.report.tables import seeds_table
 from shapehd.flows.evaluate import evaluate, score_metrics
+from shapehd.flows.orchestration.labels import label_run
 from shapehd.flows.orchestration.locks import waiting_for
 from shapehd.flows.parameters import Changes, Folder, Resolved, resolve_parameters
 from shapehd.flows.registry import warm_start
@@ -42,6 +43,7 @@ def seeds(
         raise ShapeHDError("a spread needs two seeds or more, all different")
     space = Workspace(workspace)
     resolved = resolved or resolve_parameters(space, ResolvedSettings.TRAINING, settings)
+    label_run("seeds", space, resolved.config)
     name, data = resolved.config.name, Dataset(space.dataset)
     with waiting_for(space, "models"):
         resolved = warm_start.prepared(space, warm_start.with_network(space, resolved), data)

@@ -20,6 +20,7 @@ from shapehd.evaluation.sweeps import Method
 from shapehd.evaluation.validation import validate
 from shapehd.flows.evaluate import score_metrics
 from shapehd.flows.orchestration import artifacts
+from shapehd.flows.orchestration.labels import label_run
 from shapehd.flows.orchestration.locks import waiting_for
 from shapehd.flows.orchestration.work_pools import exclusive_gpu
 from shapehd.flows.parameters import (
@@ -65,6 +66,7 @@ def train(
     resolved = resolved or resolve_parameters(
         space, ResolvedSettings.TRAINING, settings, defaults, preset
     )
+    label_run(f"train {stage}" if stage else "train", space, resolved.config)
     with (
         waiting_for(space, "models"),
         exclusive_gpu(resolved.config.device) if needs_gpu else nullcontext(),
@@ -86,7 +88,7 @@ def train(
                 _forecast(trainer)
             for name in names:
                 train_stage(name, space.root, config, data.state, parent=parent)
-            artifacts.summary("Stages", [_final_metrics(trainer, name) for name in names])
+            artifacts.summary("stages", "Stages", [_final_metrics(trainer, name) for name in names])
         return trainer.model_folder if trainer.is_finished() else None
 
 

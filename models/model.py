@@ -293,10 +293,11 @@ class Model:
             parts: dict[str, Any] = {"shape_net": make_shape_net(network)}
             if "depth" in network.inputs:
                 parts["sketch_net"] = make_sketch_net(network)
-            if network.uses_dinov2:
-                parts["recognition"] = Recognition(network)
             if network.denoiser_width:
                 parts |= {"denoiser": Denoiser(network), "exemplars": Exemplars()}
+        if network.uses_dinov2:  # On the meta device, its arithmetic would import torch's compiler.
+            with torch.random.fork_rng([]):
+                parts["recognition"] = Recognition(network)
         load_networks(folder / WEIGHTS, parts, assign=is_ours)
         nn.ModuleDict(parts).float()  # The bundled model is stored in float16.
         on, recogniser, prior = select_device(device), None, None

@@ -19,6 +19,7 @@ from shapehd.errors import ShapeHDError
 from shapehd.files import replacing
 from shapehd.geometry.frames import GRID_SIZE
 from shapehd.images import Picture, titled_sheet
+from shapehd.images.sketches import draw_sketch
 from shapehd.models.inference.coloring import vertex_colors
 from shapehd.models.inference.input_views import InputCamera
 from shapehd.models.inference.meshing import SurfaceMesh, surface_mesh
@@ -196,16 +197,3 @@ def check_mesh_options(frame: str, height: float | None, faces: int) -> None:
         raise ShapeHDError(f"the height must be a positive number of metres, not {height}")
     if faces and faces < MIN_FACES:
         raise ShapeHDError(f"a mesh has at least {MIN_FACES} faces, or with 0 all; not {faces}")
-
-
-def draw_sketch(sketch: Float[np.ndarray, "5 s s"]) -> dict[str, Picture]:
-    """Return pictures of the depth (near is bright), the normals and the silhouette, on white."""
-    silhouette = sketch[4:]
-    shade = 0.45 * silhouette - 0.3 * sketch[:1]
-    normals = (silhouette + sketch[1:4] * np.reshape([1, -1, -1], (3, 1, 1))) / 2
-    layers = {"depth": shade, "normals": normals, "silhouette": 0}
-    white = np.ones_like(normals) - silhouette
-    return {
-        title: (255 * (layer + white).clip(0, 1)).astype(np.uint8).transpose(1, 2, 0)
-        for title, layer in layers.items()
-    }

@@ -1,8 +1,8 @@
 """Drawing occupancy grids by ray marching, without a renderer."""
 
 import numpy as np
-from jaxtyping import Bool, Float, Shaped
-from scipy.ndimage import gaussian_filter, map_coordinates
+from jaxtyping import Bool, Float, Int, Shaped
+from scipy.ndimage import distance_transform_cdt, gaussian_filter, map_coordinates
 
 from shapehd.geometry.cameras import (
     FOCAL_PX,
@@ -18,6 +18,8 @@ BLUE = (120, 165, 225)
 GREY = (200, 200, 205)
 
 _SIZE = 192
+_STEP = 0.7
+"""The cells between a ray's samples."""
 _LIGHT = np.array([-0.35, -0.65, -0.67])
 """This direction points toward the light, in the camera frame."""
 _SELF_OCCLUSION = 2.5
@@ -100,10 +102,22 @@ def _ray_march(
     distance, far = slabs.min(axis=0).max(axis=1), slabs.max(axis=0).min(axis=1)
     found = np.full(len(rays), np.inf)
     active = np.flatnonzero(distance < far)
+    strides = _safe_strides(field > level)
     while len(active):
-        points = origin + rays[active] * distance[active, None]
-        inside = map_coordinates(field, points.T, order=1) > level
+        points = (origin + rays[active] * distance[active, None]).T
+        stride = strides[*(points / 2).astype(int)]
+        inside = stride == 0
+        inside[inside] = map_coordinates(field, points[:, inside], order=1) > level
         found[active[inside]] = distance[active[inside]]
-        distance[active] += 0.7
+        distance[active] += _STEP * np.maximum(stride, 1)
         active = active[~inside & (distance[active] < far[active])]
     return found
+
+
+def _safe_strides(solid: Bool[np.ndarray, "x y z"]) -> Int[np.ndarray, "x/2 y/2 z/2"]:
+    """Return the steps that a ray may take at once from each 2^3 block, to skip empty space."""
+    blocks = np.pad(solid, [(0, side % 2) for side in solid.shape])
+    for _ in range(3):
+        blocks = np.moveaxis(blocks[::2] | blocks[1::2], 0, 2)
+    free_cells = 2 * distance_transform_cdt(~blocks) - 3
+    return (free_cells.clip(min=0) / _STEP).astype(int)

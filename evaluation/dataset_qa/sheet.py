@@ -11,7 +11,7 @@ from shapehd.errors import ShapeHDError
 from shapehd.evaluation.sampling import spread
 from shapehd.geometry.frames import GRID_SIZE
 from shapehd.images import Picture, contact_sheet, text_picture
-from shapehd.models.shape import draw_sketch
+from shapehd.images.sketches import draw_sketch
 from shapehd.store.dataset import Dataset
 from shapehd.voxelize.picture import BLUE, draw_grid
 from shapehd.voxelize.surface import bounds

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from shapehd.evaluation.sampling import spread
 from shapehd.images import Picture
+from shapehd.images.sketches import draw_sketch
 from shapehd.models.model import Model
 from shapehd.models.networks.layers import fused_for_inference
 from shapehd.models.preprocess import Crop, depth_input, image_input
-from shapehd.models.shape import draw_sketch
 from shapehd.store.dataset import Dataset
 
 _MOST_VIEWS = 600

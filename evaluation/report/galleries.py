@@ -5,13 +5,13 @@ import torch
 from PIL import Image
 
 from shapehd.images import contact_sheet, titled_sheet
+from shapehd.images.sketches import draw_sketch
 from shapehd.models.model import Model
 from shapehd.models.networks.interfaces import Prior, SketchNetwork
 from shapehd.models.networks.layers import fused_for_inference
 from shapehd.models.preprocess import depth_input, image_input
 from shapehd.models.recognition.dinov2 import Dinov2
 from shapehd.models.recognition.framing import PixelBox
-from shapehd.models.shape import draw_sketch
 from shapehd.store.dataset import Dataset
 from shapehd.voxelize.picture import GREY, draw_grid
 

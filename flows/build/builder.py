@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 
-from shapehd.flows.build.importing.importer import Importer
 from shapehd.flows.build.jobs import Job, Setup, work_key
 from shapehd.geometry.cameras import Camera
 from shapehd.meshes.mesh import Mesh, load_mesh
@@ -52,8 +51,11 @@ class Builder:
             on_file(name, seen)
 
         reader = Reader(self._tree, source.path, note)
-        importer = None if source.views == "rendered" else Importer(reader, source)
-        if importer:
+        importer = None
+        if source.views != "rendered":
+            from shapehd.flows.build.importing.importer import Importer  # It is slow to import.
+
+            importer = Importer(reader, source)
             mesh = importer.solid.mesh
         else:
             materials, declared_axes = job.parts != ("grids",), not source.has_own_axes

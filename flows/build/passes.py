@@ -1,19 +1,21 @@
 """A build's two passes over the meshes: probing those that need it, and building what is left."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from shapehd.config import Config
 from shapehd.flows.build.align import align, comparable
-from shapehd.flows.build.dispatch import run_jobs
-from shapehd.flows.build.jobs import Recipes
+from shapehd.flows.build.jobs import Job, Recipes
 from shapehd.flows.build.plan import Survey, survey
 from shapehd.meshes.digests import Digests
 from shapehd.meshes.layouts import Source
 from shapehd.meshes.tree import Tree
 from shapehd.store.shards import PARTS, Part, Record, Work
 from shapehd.workspace import Workspace
+
+RunJobs = Callable[[str, list[Job], bool], dict[str, str]]
+"""Takes the arguments of `Dispatcher.run`."""
 
 
 @dataclass
@@ -23,6 +25,7 @@ class Passes:
     config: Config
     recipes: Recipes
     digests: Digests
+    run_jobs: RunJobs
     skipped: dict[str, str]
     """Each source that turns out to be of no use is added, by its path, with the reason."""
     built: list[str] = field(default_factory=list)
@@ -37,7 +40,9 @@ class Passes:
         # A mesh is probed to find its axes, or to see whether earlier parsers read it rightly.
         old = [source for source in sources if self.config.meshes and stored.is_old(source)]
         if probed := sorted({*old, *comparable(sources, self.config.source)}, key=lambda s: s.path):
-            probing = self._complete("probe", probed, ["probes"], self._survey(probed, ["probes"]))
+            will_render = any(job.renders for job in stored.jobs(sources, parts))
+            probing = self._survey(probed, ["probes"])
+            probing = self._complete("probe", probed, ["probes"], probing, will_render)
             self._probes = probing.made["probes"]
             sources = align(self._usable(sources), self._probes, self.config.source, self.workspace)
             stored = self._survey(sources, PARTS)
@@ -53,13 +58,17 @@ class Passes:
         return survey(tree, folder, sources, self.recipes, self.digests, parts, self._probes)
 
     def _complete(
-        self, name: str, sources: Sequence[Source], parts: Sequence[Work], stored: Survey
+        self,
+        name: str,
+        sources: Sequence[Source],
+        parts: Sequence[Work],
+        stored: Survey,
+        will_render: bool = False,
     ) -> Survey:
         """Run the jobs that a survey leaves, and return the next survey."""
         self.digests.save()
         if jobs := stored.jobs(sources, parts):
-            folder = self.workspace.dataset
-            self.skipped |= run_jobs(name, jobs, self.root, folder, self.config, self.recipes)
+            self.skipped |= self.run_jobs(name, jobs, will_render)
             stored = self._survey(sources, [*stored.made])
         self.skipped |= stored.skipped
         for job in stored.jobs(sources, parts):

@@ -4,6 +4,7 @@ import sys
 from argparse import ArgumentTypeError, Namespace
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from shapehd import open_dataset
 from shapehd.errors import ShapeHDError
@@ -11,6 +12,9 @@ from shapehd.flows.cli.command import OVERWRITE, WORKSPACE, command, flag, optio
 from shapehd.flows.cli.printing import short
 from shapehd.settings.arguments import add_settings_options
 from shapehd.settings.nested import Settings
+
+if TYPE_CHECKING:
+    from shapehd.settings.resolution import ResolvedSettings
 
 
 def _category_axes(text: str) -> Settings:
@@ -141,8 +145,26 @@ def _build(name: str, parts: Sequence[str], arguments: Namespace) -> None:
     from shapehd.flows.cli.launch import ResolvedSettings, resolved_settings, run_flow
 
     resolved = resolved_settings(arguments, ResolvedSettings.BUILDING, builds=parts)
-    counts = run_flow(name, arguments, lock="dataset", resolved=resolved)
-    from shapehd.flows.dataset import describe  # Prefect is imported once its server is known.
+    counts = _rerun(name, parts, arguments, resolved) or run_flow(
+        name, arguments, lock="dataset", resolved=resolved
+    )
+    from shapehd.flows.build.update import describe
 
     print(describe(counts))
     print(f"Pictures: {short(arguments.workspace.expanduser().resolve() / 'reports/dataset.png')}")
+
+
+def _rerun(
+    name: str, parts: Sequence[Any], arguments: Namespace, resolved: "ResolvedSettings"
+) -> dict[str, int] | None:
+    """A rerun with nothing to build would spend most of its time starting a Prefect server."""
+    from shapehd.flows.orchestration.local_server import has_server
+    from shapehd.machine import starting_up
+    from shapehd.workspace import Workspace
+
+    if not (workspace := Workspace(arguments.workspace)).exists() or has_server(workspace):
+        return None
+    with workspace.locked("dataset"), starting_up():
+        from shapehd.flows.build.update import update_without_workers
+
+        return update_without_workers(name, parts, workspace, resolved)

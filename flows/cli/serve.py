@@ -25,6 +25,7 @@ def _prefect_name(name: str) -> str:
     option(
         "--name", type=_prefect_name, default="local", help="of the deployments (default: local)"
     ),
+    option("--notify", metavar="URL", help="a webhook or Apprise URL, for failures and verdicts"),
     add_device_option,
     add_settings_options,
 )
@@ -39,7 +40,7 @@ def serve(arguments: Namespace) -> None:
     plan = Serving(
         str(workspace.root), arguments.name, defaults, arguments.schedule, arguments.retrain
     )
-    serve(plan, arguments.port, arguments.mlflow_port)
+    serve(plan, arguments.port, arguments.mlflow_port, arguments.notify)
 
 
 @command(

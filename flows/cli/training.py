@@ -152,13 +152,11 @@ def _print_evaluation(evaluation: "Evaluation", arguments: Namespace) -> None:
     if arguments.json:
         print(json.dumps(evaluation.summary, indent=2))
         return
-    workspace, version, champion = arguments.workspace, evaluation.version, evaluation.champion
-    rank = "the champion" if champion == version else f"version {champion} is the champion"
-    registered = f"version {version} of shapehd ({rank}; {evaluation.verdict})"
+    workspace = arguments.workspace
     print(
         "\n".join(["", text_tables(evaluation.summary), *evaluation.notes, ""]),
         f"Model:    {evaluation.model}",
-        f"Registry: {registered if version else 'unchanged by a comparison'}",
+        f"Registry: {evaluation.standing if evaluation.version else 'unchanged by a comparison'}",
         f"Report:   {short(evaluation.report / PAGE)}",
         f"Runs:     {ui_address(Workspace(workspace)) or shell_command(workspace, 'serve')}",
         sep="\n",

@@ -12,6 +12,7 @@ from prefect.workers.process import ProcessWorker
 
 from shapehd.config import Config
 from shapehd.flows.orchestration.flow_names import DEPLOYED, flow_named
+from shapehd.flows.orchestration.labels import workspace_tag
 from shapehd.flows.orchestration.telemetry import ENVIRONMENT
 from shapehd.settings.nested import Settings
 from shapehd.workspace import Workspace
@@ -25,6 +26,7 @@ def deployment(
     flow: str, name: str, workspace: Workspace, parameters: Mapping[str, Any], **options: Any
 ) -> RunnerDeployment:
     """Describe a deployment. Of `parameters`, it takes those that its flow has as defaults."""
+    options["tags"] = ["shapehd", workspace_tag(workspace)]
     made = RunnerDeployment.from_flow(
         flow_named(flow), name, entrypoint_type=EntrypointType.MODULE_PATH, **options
     )

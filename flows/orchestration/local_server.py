@@ -4,10 +4,13 @@ import json
 import os
 import re
 import socket
+import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from importlib import metadata
+from pathlib import Path
 from typing import Any
 from urllib.request import getproxies
 
@@ -15,6 +18,7 @@ import httpx
 
 from shapehd.errors import ShapeHDError
 from shapehd.flows.orchestration.subprocesses import child
+from shapehd.flows.tracking.templates import create_database
 from shapehd.workspace import Workspace
 
 _START_SECONDS = 300
@@ -56,6 +60,10 @@ def prefect_server(workspace: Workspace, port: int | None = None) -> Iterator[Ca
                 yield partial(require_answer, f"{url}/health", name, _START_SECONDS)
             finally:
                 flush_client()
+
+
+def has_server(workspace: Workspace) -> bool:
+    return bool(os.environ.get("PREFECT_API_URL") or served_addresses(workspace))
 
 
 def is_persistent() -> bool:
@@ -118,6 +126,33 @@ def flush_client() -> None:
     APILogWorker.drain_all(timeout=10)
 
 
+def _has_tables() -> bool:
+    """Say whether the workspace's own database is known to need no migrations, making it if new."""
+    from prefect.settings import get_current_settings
+
+    settings, version = get_current_settings(), metadata.version("prefect")
+    database, stamp = settings.home / "prefect.db", settings.home / "created-by"
+    if (
+        not (url := settings.server.database.connection_url)
+        or _url(database) != url.get_secret_value()
+    ):
+        return False
+    if not database.exists():
+        create_database(database, f"prefect-{version}", _migrate)
+        stamp.write_text(version)
+    return stamp.exists() and stamp.read_text() == version
+
+
+def _migrate(database: Path) -> None:
+    words = [sys.executable, "-P", "-m", "prefect", "server", "database", "upgrade", "--yes"]
+    url = {"PREFECT_SERVER_DATABASE_CONNECTION_URL": _url(database)}
+    subprocess.run(words, env=os.environ | url, check=True)
+
+
+def _url(database: Path) -> str:
+    return f"sqlite+aiosqlite:///{database}"
+
+
 def _serve(descriptor: int) -> None:
     os.environ.update(
         PREFECT_SERVER_UI_ENABLED=str(is_persistent()),
@@ -130,10 +165,11 @@ def _serve(descriptor: int) -> None:
     )
     import uvicorn
     from prefect.server.api.server import create_app
+    from prefect.settings import PREFECT_API_DATABASE_MIGRATE_ON_START, temporary_settings
     from starlette.datastructures import Headers
     from starlette.responses import Response
 
-    app = create_app(final=True)
+    app = create_app(ephemeral=not is_persistent(), final=True)
 
     async def guarded(scope: Any, receive: Any, send: Any) -> None:
         """It has no login, so another site's page must not reach it through the user's browser."""
@@ -144,7 +180,10 @@ def _serve(descriptor: int) -> None:
         await (app if is_ours else Response(status_code=403))(scope, receive, send)
 
     config = uvicorn.Config(guarded, log_level="warning", timeout_graceful_shutdown=2)
-    uvicorn.Server(config).run([socket.socket(fileno=descriptor)])
+    with temporary_settings(
+        {PREFECT_API_DATABASE_MIGRATE_ON_START: False} if _has_tables() else {}
+    ):
+        uvicorn.Server(config).run([socket.socket(fileno=descriptor)])
 
 
 if __name__ == "__main__":

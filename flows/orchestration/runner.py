@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import sys
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -20,12 +21,15 @@ from prefect.states import Cancelled, Crashed, Scheduled
 from shapehd.flows.orchestration.artifacts import every
 from shapehd.flows.orchestration.deployments import deployment
 from shapehd.flows.orchestration.flow_names import DEPLOYED
+from shapehd.flows.orchestration.outcomes import Reporter
+from shapehd.flows.orchestration.serve import NOTIFY_VARIABLE
 from shapehd.flows.tracking.runs import deliver_late
 from shapehd.progress import say
 from shapehd.settings.nested import Settings
 from shapehd.workspace import Workspace
 
 _POLL_SECONDS = 1
+_REPORT_SECONDS = 3
 _TIDY_SECONDS = 20
 
 
@@ -50,13 +54,19 @@ def run_deployments(
             _drop_backlog(client, ids)
             deliver_late(workspace)
 
+    def report() -> None:
+        with suppress(Exception):
+            reporter.report()
+
     with get_client(sync_client=True) as client:
         _resume(client, ids)
+    url = os.environ.pop(NOTIFY_VARIABLE, None)  # The flows need not know it.
+    reporter = Reporter(workspace, get_client(sync_client=True), url)
     tidy()
     print("ready", flush=True)
     sys.stdout = sys.stderr  # The flows' own output is progress.
     try:
-        with every(_TIDY_SECONDS, tidy):
+        with every(_TIDY_SECONDS, tidy), every(_REPORT_SECONDS, report):
             asyncio.run(runner.start())
     finally:
         with get_client(sync_client=True) as client:

@@ -16,9 +16,9 @@ from shapehd.errors import ShapeHDError
 from shapehd.files import write_json
 from shapehd.flows.cli.printing import program
 from shapehd.flows.orchestration.local_server import (
+    has_server,
     listen,
     prefect_server,
-    served_addresses,
     without_password,
 )
 from shapehd.flows.orchestration.subprocesses import child
@@ -30,6 +30,8 @@ from shapehd.settings.resolution import resolve
 from shapehd.workspace import Workspace
 
 _PREFECT_PORT, _MLFLOW_PORT = 4200, 5000
+NOTIFY_VARIABLE = "SHAPEHD_NOTIFY"
+"""It holds `--notify`'s URL, which any user could read among a process's arguments."""
 
 
 @dataclass(frozen=True)
@@ -61,8 +63,8 @@ def deployment_defaults(workspace: Workspace, given: Settings, scheduled: bool =
     )
 
 
-def serve(plan: Serving, port: int | None, mlflow_port: int | None) -> None:
-    workspace = Workspace(plan.folder)
+def serve(plan: Serving, port: int | None, mlflow_port: int | None, notify: str | None) -> None:
+    workspace, notify = Workspace(plan.folder), notify or os.environ.get(NOTIFY_VARIABLE, "")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
     with suppress(KeyboardInterrupt), ExitStack() as stack:
@@ -74,6 +76,10 @@ def serve(plan: Serving, port: int | None, mlflow_port: int | None) -> None:
                 prefect_server(workspace, _PREFECT_PORT if port is None else port)
             )
             _check_schedule(plan.schedule)
+            if notify:
+                from shapehd.flows.orchestration.outcomes import notification_block
+
+                notification_block(notify)
             address, wait_for_ui = _mlflow_ui(workspace, mlflow_port, stack)
             addresses = {"mlflow": address}
             wait()
@@ -84,6 +90,7 @@ def serve(plan: Serving, port: int | None, mlflow_port: int | None) -> None:
                 "shapehd.flows.orchestration.runner",
                 json.dumps(asdict(plan)),
                 stdout=subprocess.PIPE,
+                env=os.environ | {NOTIFY_VARIABLE: notify},
             )
         )
         assert runner.stdout
@@ -98,7 +105,7 @@ def serve(plan: Serving, port: int | None, mlflow_port: int | None) -> None:
 def deploy(
     workspace: Workspace, given: Settings, cpu_pool: str, gpu_pool: str, needs_gpu: bool
 ) -> None:
-    if not os.environ.get("PREFECT_API_URL") and not served_addresses(workspace):
+    if not has_server(workspace):
         raise ShapeHDError(
             "workers need a lasting server: run `shapehd serve`, or set PREFECT_API_URL"
         )

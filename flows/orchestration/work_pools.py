@@ -25,7 +25,8 @@ from shapehd.workspace import Workspace
 
 _ATTEMPTS = 3
 _POLL_SECONDS = 2
-_SILENT_SECONDS = 60
+_STARTING_TIMEOUTS = 5
+"""A run may be `Pending` for this many times `host_timeout`, while its process starts."""
 
 
 @contextmanager
@@ -84,7 +85,7 @@ def train_remotely(
             raise ShapeHDError(
                 f"there is no deployment {deployment}: run `shapehd deploy`"
             ) from error
-        if (end := _end_of(run.id, Workspace(folder))).is_completed():
+        if (end := _end_of(run.id, Workspace(folder), resolved.config.host_timeout)).is_completed():
             return
         if not end.is_crashed():
             break
@@ -92,14 +93,22 @@ def train_remotely(
     raise ShapeHDError(f"the {stage} stage ended as {end.name}: {end.message}")
 
 
-def _end_of(run: UUID, workspace: Workspace) -> State:
-    """A run whose host died stays `Running` for ever, but lets go of the workspace's lock."""
-    heard = time.monotonic()
+def _end_of(run: UUID, workspace: Workspace, timeout: float) -> State:
+    """A run whose host died keeps its state for ever, but lets go of the workspace's lock."""
+    heard, before = time.monotonic(), None
     with get_client(sync_client=True) as client:
         while not ((state := client.read_flow_run(run).state) and state.is_final()):
-            if not (state and state.is_running()) or workspace.is_locked("models"):
-                heard = time.monotonic()
-            elif time.monotonic() - heard > _SILENT_SECONDS:
-                client.set_flow_run_state(run, Crashed(message="Its process is gone."), force=True)
+            if (
+                not state
+                or state.is_scheduled()
+                or state.id != before
+                or workspace.is_locked("models")
+            ):
+                heard, before = time.monotonic(), state and state.id
+            elif time.monotonic() - heard > timeout * (
+                _STARTING_TIMEOUTS if state.is_pending() else 1
+            ):
+                silent = Crashed(message=f"Its host has been silent for {timeout:g} seconds.")
+                client.set_flow_run_state(run, silent, force=True)
             time.sleep(_POLL_SECONDS)
     return state

@@ -2,11 +2,13 @@
 
 import sqlite3
 from contextlib import closing
+from importlib import metadata
 from pathlib import Path
 from urllib.parse import urlparse
 from urllib.request import url2pathname
 
 from shapehd.errors import DamagedFileError
+from shapehd.flows.tracking.templates import create_database
 from shapehd.workspace import Workspace
 
 EXPERIMENT = "shapehd"
@@ -23,8 +25,10 @@ def artifact_folder(database: Path) -> Path:
 
 
 def prepare_database(database: Path) -> None:
-    """Check that a database is whole, and that our experiment's artifacts go beside it."""
+    """Make a database, or check that it is whole and that our artifacts go beside it."""
     if not database.exists():
+        if database == Workspace(database.parent).mlflow_db and Workspace(database.parent).exists():
+            create_database(database, f"mlflow-{metadata.version('mlflow')}", _migrate)
         return
     try:
         with closing(sqlite3.connect(database, timeout=60)) as tables, tables:
@@ -37,6 +41,13 @@ def prepare_database(database: Path) -> None:
             f"{database} is damaged ({error}): restore it from a backup, or move it away to start "
             "an empty one, in which `shapehd evaluate --register` can register the models again"
         ) from error
+
+
+def _migrate(database: Path) -> None:
+    from mlflow.store.db.utils import _initialize_tables, create_sqlalchemy_engine
+
+    _initialize_tables(engine := create_sqlalchemy_engine(f"sqlite:///{database}"))
+    engine.dispose()
 
 
 def _relocate(tables: sqlite3.Connection, database: Path) -> None:

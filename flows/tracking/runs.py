@@ -105,6 +105,8 @@ def tracked_run(
     with run.box.writing:
         parent = current_run().key if is_tracked() else parent
         tags = {"mlflow.user": getpass.getuser(), **artifacts.link_back()}
+        tags |= {key: str(params[key]) for key in ("preset", "meshes") if params.get(key)}
+        tags["workspace"] = str(workspace.root)
         run.box.add("start", name=name, parent=parent, tags=tags)
         run.log_params(params)
         with workspace.startup_lock():  # Two runs must not make a new store's tables at once.
