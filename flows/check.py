@@ -13,6 +13,7 @@ from shapehd.evaluation.dataset_qa.check import find_fault
 from shapehd.evaluation.dataset_qa.outliers import find_outliers
 from shapehd.evaluation.dataset_qa.sheet import dataset_sheets, orientation_sheets
 from shapehd.files import replacing, write_json
+from shapehd.flows.orchestration.labels import label_run
 from shapehd.flows.tracking.runs import tracked_run
 from shapehd.progress import on_all_cores
 from shapehd.store.dataset import Dataset
@@ -36,6 +37,7 @@ class Checked:
 def check(workspace: Path = DEFAULT_WORKSPACE) -> Checked:
     """Verify checksums, cameras and grids; name the odd shapes; and draw contact sheets."""
     space = Workspace(workspace)
+    label_run("check", space)
     data = Dataset(space.dataset)
     with tracked_run(space, "check", {}) as run:
         run.log_dataset(data, "checked")

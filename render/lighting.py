@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 import numpy as np
-from jaxtyping import Float, Int, UInt8
+from jaxtyping import Complex, Float, Int, UInt8
 from PIL import Image
 
 from shapehd.geometry.cameras import map_directions
@@ -52,14 +52,18 @@ def _convolve(
     radiance: Float[np.ndarray, "h w 3"], exponent: float
 ) -> Float[np.ndarray, "h+1 w+1 3"]:
     """Convolve a map with a power of the clamped cosine, circularly for each pair of rows."""
+    blurred = np.fft.irfft(
+        np.einsum("nhf,hfc->nfc", _kernels(exponent), np.fft.rfft(radiance, axis=1)), axis=1
+    )
+    return np.concatenate([blurred, blurred[:, :1]], axis=1).astype(np.float32)
+
+
+@cache
+def _kernels(exponent: float) -> Complex[np.ndarray, "h+1 h frequencies"]:
     theta = np.linspace(0, np.pi, MAP_HEIGHT + 1)
     normals = np.stack([np.zeros_like(theta), np.cos(theta), -np.sin(theta)], axis=1)
     cosines = np.einsum("nd,hwd->nhw", normals, map_directions(MAP_HEIGHT)).clip(min=0)
-    kernels = np.fft.rfft(cosines**exponent * _solid_angles() / np.pi).conj()
-    blurred = np.fft.irfft(
-        np.einsum("nhf,hfc->nfc", kernels, np.fft.rfft(radiance, axis=1)), axis=1
-    )
-    return np.concatenate([blurred, blurred[:, :1]], axis=1).astype(np.float32)
+    return np.fft.rfft(cosines**exponent * _solid_angles() / np.pi).conj()
 
 
 def expose(hdr: Float[np.ndarray, "h w 3"]) -> tuple[EnvironmentMap, UInt8[np.ndarray, "h w 3"]]:

@@ -1,6 +1,8 @@
 """Contact sheets of a dataset, in which a wrongly oriented category stands out."""
 
 from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from shapehd.evaluation.sampling import spread
 from shapehd.geometry.frames import GRID_SIZE
 from shapehd.images import Picture, contact_sheet, text_picture
 from shapehd.images.sketches import draw_sketch
+from shapehd.machine import cores
 from shapehd.store.dataset import Dataset
 from shapehd.voxelize.picture import BLUE, draw_grid
 from shapehd.voxelize.surface import bounds
@@ -30,16 +33,19 @@ def dataset_sheets(data: Dataset, rows: int) -> Iterator[Image.Image]:
     each = max(rows // len(categories), 2)
     shapes = [shape for _, group in categories for shape in spread(group, each).itertuples()]
     for start in range(0, len(shapes), rows):
-        lines = []
-        for shape in shapes[start : start + rows]:
-            label = f"{shape.category}\n\n{shape.shape_id}\n{_axes(shape)}"
-            try:
-                views = _view_pictures(data, shape.shape_id) if shape.views else [_BLANK] * 5
-                grids = _grid_pictures(data.occupancy(shape.shape_id)) if shape.has_grid else []
-            except ShapeHDError:
-                label, views, grids = f"{label}\n\nDAMAGED", [], []
-            lines.append([text_picture(label), *views, *grids])
+        with ThreadPoolExecutor(cores()) as pool:
+            lines = list(pool.map(partial(_line, data), shapes[start : start + rows]))
         yield contact_sheet(lines, _TITLES)
+
+
+def _line(data: Dataset, shape: Any) -> list[Picture]:
+    label = f"{shape.category}\n\n{shape.shape_id}\n{_axes(shape)}"
+    try:
+        views = _view_pictures(data, shape.shape_id) if shape.views else [_BLANK] * 5
+        grids = _grid_pictures(data.occupancy(shape.shape_id)) if shape.has_grid else []
+    except ShapeHDError:
+        label, views, grids = f"{label}\n\nDAMAGED", [], []
+    return [text_picture(label), *views, *grids]
 
 
 def orientation_sheets(

@@ -138,7 +138,7 @@ def report(
         from shapehd.evaluation.dataset_qa.sheet import dataset_sheets
 
         with replacing(picture) as partial:
-            next(dataset_sheets(data, rows=8)).save(partial)
+            next(dataset_sheets(data, rows=8)).save(partial, compress_level=1)
         run.log_file(picture)
     artifacts.summary("dataset", "Shapes", [counts | {"dataset": data.id}])
     say(describe(counts))

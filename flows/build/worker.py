@@ -18,8 +18,8 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from shapehd.errors import ShapeHDError
-from shapehd.flows.build.builder import Builder
 from shapehd.flows.build.jobs import Job, Setup
+from shapehd.machine import starting_up
 from shapehd.render.inventory import BackgroundError
 
 _IDLE_SECONDS = 300
@@ -28,7 +28,10 @@ _IDLE_SECONDS = 300
 
 def _serve(answer: Callable[..., None]) -> None:
     setup = TypeAdapter(Setup).validate_json(input())
-    builder = Builder(setup)
+    with starting_up():
+        from shapehd.flows.build.builder import Builder
+
+        builder = Builder(setup)
     answer()
     while select.select([sys.stdin], [], [], _IDLE_SECONDS)[0] and (line := sys.stdin.readline()):
         for job in TypeAdapter(list[Job]).validate_json(line):

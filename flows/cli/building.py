@@ -86,12 +86,12 @@ _SEED = setting("--seed", "render.seed", "N", "of the views (default: 0)")
     add_settings_options,
 )
 def dataset(arguments: Namespace) -> None:
-    from shapehd.settings.sources import SourceRecords
-    from shapehd.store.states import prune
-    from shapehd.workspace import Workspace
-
     _build("dataset", ["views", "grids"], arguments)
     if arguments.prune:
+        from shapehd.settings.sources import SourceRecords
+        from shapehd.store.states import prune
+        from shapehd.workspace import Workspace
+
         workspace = Workspace(arguments.workspace)
         with workspace.locked("dataset"), workspace.locked("models"):
             in_use = SourceRecords.read(workspace.dataset).states_in_use()

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from contextlib import ExitStack, redirect_stdout
 from typing import Any
 
+from shapehd import open_dataset
 from shapehd.config import Config
 from shapehd.errors import ShapeHDError
 from shapehd.flows.cli.printing import short
@@ -16,7 +17,6 @@ from shapehd.meshes.tree import check_root
 from shapehd.progress import say
 from shapehd.settings.arguments import given_settings
 from shapehd.settings.resolution import ResolvedSettings, resolve
-from shapehd.store.dataset import Dataset
 from shapehd.workspace import Part, Workspace
 
 
@@ -29,7 +29,7 @@ def resolved_settings(
     if builds:
         _check_inputs(resolved.config)
     else:
-        Dataset(workspace.dataset)
+        open_dataset(workspace.root)
     resolved.announce(*sections)
     return resolved
 

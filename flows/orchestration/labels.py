@@ -1,6 +1,6 @@
 """The names and tags by which an operator finds a run."""
 
-import re
+from typing import Any
 
 from prefect import get_client
 
@@ -32,6 +32,6 @@ def _is_random(name: str) -> bool:
     """Prefect makes up names such as `brave-otter`, from the word lists of `coolname`."""
     from coolname.data import config
 
-    animals = [own.get("words", ()) for kind, own in config.items() if kind.startswith("animal")]
-    words = re.fullmatch("[a-z]+-([a-z]+)", name)
-    return bool(words) and any(words[1] in known for known in animals if words)
+    lists: Any = [own for kind, own in config.items() if kind.startswith("animal")]
+    first, _, last = name.partition("-")
+    return first.islower() and any(last in own.get("words", ()) for own in lists)

@@ -17,8 +17,8 @@ from urllib.request import getproxies
 import httpx
 
 from shapehd.errors import ShapeHDError
+from shapehd.files.user_cache import create_database
 from shapehd.flows.orchestration.subprocesses import child
-from shapehd.flows.tracking.templates import create_database
 from shapehd.workspace import Workspace
 
 _START_SECONDS = 300

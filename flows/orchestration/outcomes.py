@@ -32,7 +32,9 @@ def notification_block(url: str) -> NotificationBlock:
     if not url.startswith(("http://", "https://")):
         raise ShapeHDError("--notify takes a webhook's URL, or one of Apprise's, such as mailto://")
     fields = {"subject": "{{subject}}", "body": "{{body}}", "text": "{{subject}}\n{{body}}"}
-    return CustomWebhookNotificationBlock(name="shapehd", url=url, json_data=fields)
+    return CustomWebhookNotificationBlock(
+        name="shapehd", url=url, json_data=fields, headers=None, cookies=None
+    )
 
 
 class _Ledger(BaseModel):

@@ -108,7 +108,9 @@ def _end_of(run: UUID, workspace: Workspace, timeout: float) -> State:
             elif time.monotonic() - heard > timeout * (
                 _STARTING_TIMEOUTS if state.is_pending() else 1
             ):
-                silent = Crashed(message=f"Its host has been silent for {timeout:g} seconds.")
+                silent: State = Crashed(
+                    message=f"Its host has been silent for {timeout:g} seconds."
+                )
                 client.set_flow_run_state(run, silent, force=True)
             time.sleep(_POLL_SECONDS)
     return state

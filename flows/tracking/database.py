@@ -8,7 +8,7 @@ from urllib.parse import urlparse
 from urllib.request import url2pathname
 
 from shapehd.errors import DamagedFileError
-from shapehd.flows.tracking.templates import create_database
+from shapehd.files.user_cache import create_database
 from shapehd.workspace import Workspace
 
 EXPERIMENT = "shapehd"

@@ -1,7 +1,4 @@
-"""New SQLite databases for Prefect and MLflow, copied from empty ones in the user's cache.
-
-Either library takes seconds to make one, since it runs every migration that it has ever had.
-"""
+"""What is the same in every workspace and slow to make, kept in the user's cache folder."""
 
 import shutil
 import sqlite3
@@ -10,13 +7,28 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 
+import numpy as np
 from platformdirs import user_cache_path
 
 from shapehd.files import replacing
 
 
+def cached_array(name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
+    path = user_cache_path("shapehd") / f"{name}.npy"
+    with suppress(OSError, ValueError, EOFError):
+        return np.load(path)
+    array = compute()
+    # A home folder may be read-only.
+    with suppress(OSError), replacing(path) as partial, partial.open("wb") as file:
+        np.save(file, array)
+    return array
+
+
 def create_database(database: Path, name: str, migrate: Callable[[Path], object]) -> None:
-    """`name` says which library's tables it has, at which version. `migrate` makes those."""
+    """Copy an empty SQLite database, whose `name` says which library's it is, at which version.
+
+    Prefect and MLflow take seconds to make one, since they `migrate` it through all their versions.
+    """
     template = user_cache_path("shapehd") / f"{name}.db"
     if template.exists():
         _copy(template, database)
@@ -26,7 +38,7 @@ def create_database(database: Path, name: str, migrate: Callable[[Path], object]
         with closing(sqlite3.connect(made)) as tables:  # This takes in the write-ahead log.
             tables.execute("vacuum into ?", [str(empty := made.with_stem("empty"))])
         _copy(empty, database)
-        with suppress(OSError):  # A home folder may be read-only.
+        with suppress(OSError):
             _copy(empty, template)
 
 
