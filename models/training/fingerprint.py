@@ -26,6 +26,8 @@ _PLUMBING = (
     "distributed",
     "fingerprint",
     "pretrained",
+    "threads",
+    "cuda_graphs",
 )
 """These modules of ours have no effect on the weights."""
 _IGNORED_NAMES = {"CHECKPOINT_SECONDS"}

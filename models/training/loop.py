@@ -26,6 +26,7 @@ from shapehd.models.training import distributed
 from shapehd.models.training.batches import Batches, PackedBatch
 from shapehd.models.training.loader import prefetched
 from shapehd.models.training.stages import Stage, step_function
+from shapehd.models.training.threads import ThreadGovernor
 from shapehd.progress import progress_bar, say
 from shapehd.seeds import seed_for
 
@@ -44,7 +45,7 @@ _MAX_VALIDATIONS = 20
 
 
 @contextmanager
-def training_mode(device: torch.device) -> Iterator[None]:
+def training_mode(device: torch.device) -> Iterator[ThreadGovernor]:
     """Tune the process for training, and afterwards put its settings and its seeds back."""
     threads, benchmark = torch.get_num_threads(), torch.backends.cudnn.benchmark
     gpus = [device.index or torch.cuda.current_device()] if device.type == "cuda" else []
@@ -52,7 +53,7 @@ def training_mode(device: torch.device) -> Iterator[None]:
         torch.set_num_threads(min(threads, cores()))  # Torch ignores a container's CPU quota.
         torch.backends.cudnn.benchmark = True
         try:
-            yield
+            yield ThreadGovernor(device)
         finally:
             torch.set_num_threads(threads)
             torch.backends.cudnn.benchmark = benchmark
@@ -63,6 +64,7 @@ def fit(
     batches: Batches,
     folder: Path,
     log: Log,
+    threads: ThreadGovernor,
     validate: Callable[[int], Scalars] | None = None,
 ) -> None:
     """Train to the last step, going on from the checkpoint in `folder` if there is one."""
@@ -123,6 +125,7 @@ def fit(
                     save_progress(folder / PROGRESS, stage.learners, step)
                 saved = time.monotonic()
             bar.update()
+            threads.adjust()
     if distributed.is_rank_zero():
         _finish(folder, networks, batches)
 

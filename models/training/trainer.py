@@ -168,7 +168,7 @@ class Trainer:
             self.data.examples("val")  # Better to miss it now than after the last step.
             for earlier in self.builds_on(name):
                 self._require(earlier)
-            with training_mode(self.device):
+            with training_mode(self.device) as threads:
                 self._cache_features(name)
                 torch.manual_seed(seed_for((self.config.seed, name)))
                 stage = make_stage(
@@ -177,7 +177,7 @@ class Trainer:
                     lambda of: (self._initial if of == name else self.network)(of),
                 )
                 batches = self._batches(name, stage)
-                fit(stage, batches, self.folder(name), log, self._validation(name, stage))
+                fit(stage, batches, self.folder(name), log, threads, self._validation(name, stage))
         elif distributed.is_rank_zero():
             say(f"{name:<9} already trained")
         if distributed.is_rank_zero() and self.is_finished():

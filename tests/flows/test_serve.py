@@ -1,13 +1,16 @@
 """`shapehd serve` and `shapehd deploy`, driven as a Prefect user drives them."""
 
+import json
 import os
 import shutil
 import signal
 import socket
 import subprocess
+import threading
 import time
 from contextlib import contextmanager, suppress
 from functools import partial
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import httpx
 import psutil
@@ -54,6 +57,26 @@ def serving(folder, *words, env=None):
             print((folder / "serve.log").read_text())
 
 
+@pytest.fixture
+def webhook():
+    """A receiver of JSON, which is out of order at the first request."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            server.received += [body] * server.works
+            self.send_response(200 if server.works else 500)
+            self.end_headers()
+            server.works = True
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.url = f"http://127.0.0.1:{server.server_port}/secret"
+        server.received, server.works = [], False
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
 def post(api, path, **body):
     return httpx.post(f"{api}/{path}", json=body, timeout=60)
 
@@ -69,14 +92,17 @@ def runs_of(api, flow, *states):
     return post(api, "flow_runs/filter", **body).json()
 
 
-def test_deployments_run_refuse_bad_parameters_and_resume_after_a_kill(workspace, tmp_path):
+def test_deployments_run_refuse_bad_parameters_and_resume_after_a_kill(
+    workspace, tmp_path, webhook
+):
     api = f"http://127.0.0.1:{(port := free_port())}/api"
     prefect = partial(
         shapehd_cli, "deployment", "run", program=PREFECT, cwd=tmp_path.parent,
         env={"PREFECT_API_URL": api, "PREFECT_HOME": str(tmp_path / "client")},
     )  # fmt: skip
     write_lopsided(tmp_path / "meshes/jig/a.ply")
-    with serving(tmp_path, "--port", port) as (process, printed):
+    notify = ["--notify", webhook.url]
+    with serving(tmp_path, "--port", port, *notify) as (process, printed):
         assert printed["Prefect"] == api.removesuffix("/api") and api in printed["Try"]
         assert (
             "<html"
@@ -98,7 +124,11 @@ def test_deployments_run_refuse_bad_parameters_and_resume_after_a_kill(workspace
         prefect("dataset/local", "-p", "meshes=/nowhere", *watch, status=1)
         assert "/nowhere is not a folder" in runs_of(api, "dataset")[0]["state"]["message"]
         other = ["-p", f"workspace={tmp_path}/other", "-p", f"meshes={tmp_path}/meshes"]
-        prefect("dataset/local", *other, "-p", "views=2", "-p", "preset=demo", *watch)
+        other += ["-p", "views=2", "-p", "preset=demo", "--flow-run-name", "my-run"]
+        prefect("dataset/local", *other, *watch)
+        failed, built = runs_of(api, "dataset")
+        assert (failed["name"], built["name"]) == ("dataset: nowhere, demo", "my-run")
+        assert {"shapehd", "source:meshes", "preset:demo"} < set(built["tags"])
         assert len(shapehd.open_dataset(tmp_path / "other").views) == 2
 
         shapehd_cli("check", cwd=tmp_path)
@@ -106,6 +136,7 @@ def test_deployments_run_refuse_bad_parameters_and_resume_after_a_kill(workspace
         shown = post(
             api, "artifacts/filter", artifacts={"flow_run_id": {"any_": [check["id"]]}}
         ).json()
+        assert {artifact["key"] for artifact in shown} >= {"shapehd-mlflow-check"}
         tracked = mlflow_runs(f"sqlite:///{workspace}/mlflow.db")[1]["check"]
         link = f"{printed['MLflow']}/#/experiments/1/runs/{tracked.info.run_id}"
         assert any(link in str(artifact["data"]) for artifact in shown)
@@ -123,13 +154,33 @@ def test_deployments_run_refuse_bad_parameters_and_resume_after_a_kill(workspace
     wait_until(lambda: not processes_in(tmp_path), 30)
     assert len(list(workspace.glob("checkpoints/prior-*/weights.safetensors"))) == 1
 
-    with serving(tmp_path, "--port", port) as (process, _):
-        wait_until(lambda: runs_of(api, "train", "COMPLETED"))
+    with serving(tmp_path, "--port", port, *notify) as (process, _):
+        submit(api, "evaluate/local")
+        wait_until(lambda: runs_of(api, "train", "COMPLETED") and len(webhook.received) == 2)
         assert len(list(workspace.glob("checkpoints/prior-*/weights.safetensors"))) == 2
         submit(api, "train/local", stage="prior", settings={"prior": {"steps": 99999}})
         wait_until(lambda: runs_of(api, "train", "RUNNING"))
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 0 and processes_in(tmp_path) == []
+    # The hook refused the first attempt. Neither that nor the restart repeats a message.
+    failure, verdict = webhook.received
+    assert failure["subject"].endswith("dataset: nowhere, demo") and failed["id"] in failure["text"]
+    assert "/nowhere is not a folder" in failure["body"]
+    assert "version 1 of shapehd (the champion; it is the first)" in verdict["body"]
+    log = (tmp_path / "serve.log").read_text()
+    assert log.count("Failed after") == log.count(" s: my-run") == 1 and "secret" not in log
+
+
+def test_a_notification_goes_through_apprise_or_is_refused(webhook):
+    from shapehd.flows.orchestration.outcomes import notification_block
+
+    for _ in range(2):
+        notification_block(webhook.url.replace("http", "json")).notify('a "b" {{name}}', "subject")
+    assert [(got["title"], got["message"]) for got in webhook.received] == [
+        ("subject", 'a "b" {{name}}')
+    ]
+    with pytest.raises(shapehd.ShapeHDError, match="a webhook's URL"):
+        notification_block("someone@example.test")
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ from shapehd.geometry.frames import to_cells
 from shapehd.models import device
 from shapehd.models.preprocess import Crop
 from shapehd.models.storage.history import stage_curves
-from shapehd.models.training import augment, batches, loader, loop, validation
+from shapehd.models.training import augment, batches, loader, loop, threads, validation
 from shapehd.models.training.trainer import Trainer
 from shapehd.voxelize.rotate import rotate_grid
 from shapehd.workspace import Workspace
@@ -382,3 +383,22 @@ def test_a_killed_process_resumes_to_the_same_weights(bare, training):
         "curves.jsonl",
     }
     assert list(stage_curves(killed.folder("sketch"))["loss"]) == list(range(1, 61))
+
+
+def test_threads_give_way_to_a_lasting_load_and_come_back(monkeypatch):
+    clock, counts = {"now": 0.0, "busy": 0.0}, []
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr(threads, "_own_cores", lambda: range(4))
+    monkeypatch.setattr(threads, "_foreign_seconds", lambda: clock["busy"])
+    monkeypatch.setattr(threads, "time", SimpleNamespace(monotonic=lambda: clock["now"], sleep=id))
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
+    monkeypatch.setattr(torch, "set_num_threads", counts.append)
+    governor = threads.ThreadGovernor(CPU)
+    for load in (0.1, 1, 0.3, 0.5, 1, 2.2, 2.2, 9, 9, 0):
+        clock.update(now=clock["now"] + 1, busy=clock["busy"] + load)
+        governor.adjust()
+    assert counts == [4, 4, 4, 4, 3, 3, 2, 2, 1, 4]
+    monkeypatch.setenv("OMP_NUM_THREADS", "4")
+    clock["now"] += 5
+    threads.ThreadGovernor(CPU).adjust()
+    assert len(counts) == 10
