@@ -2,11 +2,13 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
+from functools import partial
 from pathlib import Path
 
 import pytest
 from filelock import FileLock
-from helpers import TINY, shapehd_cli, write_lopsided
+from helpers import TINY, free_port, shapehd_cli, write_lopsided
 
 import shapehd
 from shapehd.flows.orchestration.local_server import flush_client
@@ -106,6 +108,40 @@ def workspace(project, tmp_path):
     skip = shutil.ignore_patterns(".*")
     with Workspace(project / "workspace").locked("models", wait=True):
         return shutil.copytree(project / "workspace", tmp_path / "workspace", ignore=skip)
+
+
+@pytest.fixture
+def postgres():
+    """Return the address of an empty database."""
+    if not (
+        found := shutil.which("initdb")
+        or max(Path("/usr/lib").glob("postgresql/*/bin/initdb"), default=None)
+    ):
+        pytest.skip("needs PostgreSQL")
+    programs, port = Path(found).resolve().parent, free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        user = "postgres" if os.geteuid() == 0 else None  # It refuses to run as root.
+        if user:
+            shutil.chown(folder, user)
+        run = partial(subprocess.run, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+        run([programs / "initdb", "-D", "data", "-U", "mlflow", "-A", "trust", "-E", "UTF8", "-N"])
+        run([programs / "pg_ctl", "-D", "data", "-o", f"-h 127.0.0.1 -p {port} -k ''", "start"])
+        try:
+            run(
+                [
+                    programs / "createdb",
+                    "-h",
+                    "127.0.0.1",
+                    "-p",
+                    str(port),
+                    "-U",
+                    "mlflow",
+                    "mlflow",
+                ]
+            )
+            yield f"postgresql+psycopg2://mlflow@127.0.0.1:{port}/mlflow"
+        finally:
+            run([programs / "pg_ctl", "-D", "data", "-m", "immediate", "stop"])
 
 
 @pytest.fixture

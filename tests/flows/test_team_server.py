@@ -2,18 +2,15 @@
 
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 import httpx
 import mlflow
-import pytest
 from helpers import SHAPEHD, answers, free_port, mlflow_runs, shapehd_cli, wait_until
 
 from shapehd.flows.orchestration.subprocesses import child
@@ -21,40 +18,6 @@ from shapehd.flows.tracking.runs import deliver_late
 from shapehd.workspace import Workspace
 
 SETTINGS = Path(__file__).parents[2] / "mlflow/server.env"
-
-
-@pytest.fixture
-def postgres():
-    """Return the address of an empty database."""
-    if not (
-        found := shutil.which("initdb")
-        or max(Path("/usr/lib").glob("postgresql/*/bin/initdb"), default=None)
-    ):
-        pytest.skip("needs PostgreSQL")
-    programs, port = Path(found).resolve().parent, free_port()
-    with tempfile.TemporaryDirectory() as folder:
-        user = "postgres" if os.geteuid() == 0 else None  # It refuses to run as root.
-        if user:
-            shutil.chown(folder, user)
-        run = partial(subprocess.run, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
-        run([programs / "initdb", "-D", "data", "-U", "mlflow", "-A", "trust", "-E", "UTF8", "-N"])
-        run([programs / "pg_ctl", "-D", "data", "-o", f"-h 127.0.0.1 -p {port} -k ''", "start"])
-        try:
-            run(
-                [
-                    programs / "createdb",
-                    "-h",
-                    "127.0.0.1",
-                    "-p",
-                    str(port),
-                    "-U",
-                    "mlflow",
-                    "mlflow",
-                ]
-            )
-            yield f"postgresql+psycopg2://mlflow@127.0.0.1:{port}/mlflow"
-        finally:
-            run([programs / "pg_ctl", "-D", "data", "-m", "immediate", "stop"])
 
 
 def test_training_outlives_the_server_and_all_arrives_later(postgres, workspace, servers, tmp_path):
