@@ -1,6 +1,6 @@
 """Time each feature through each interface, on a small and a large input, start-up included.
 
-The workspace must have a champion, and is only read. `small` and `large` are folders of meshes.
+`model` is a workspace, a weights folder or `pretrained`. `small` and `large` are folders of meshes.
 """
 
 import argparse
@@ -17,13 +17,34 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import shapehd.flows.orchestration.flow
+
 import httpx
+import numpy as np
+import trimesh
 from PIL import Image
 from timing import side_by_side
 
 import shapehd
+from shapehd.config import RenderConfig
 from shapehd.flows.orchestration.telemetry import ENVIRONMENT
+from shapehd.flows.registry.packaging import register
+from shapehd.flows.registry.versions import promote
+from shapehd.flows.tracking.client import connected, tracking_uri
+from shapehd.flows.tracking.runs import tracked_run
+from shapehd.geometry.cameras import FOCAL_PX, pixel_directions, ray_length
+from shapehd.geometry.frames import to_world
+from shapehd.meshes.mesh import Mesh
 from shapehd.models.model import Model
+from shapehd.models.storage.catalogue import weights_folder
+from shapehd.render.backgrounds import Backgrounds
+from shapehd.render.sampling import sample_specs
+from shapehd.render.tracing import resolve_textures
+from shapehd.render.variant import best_variant
+from shapehd.render.views import render_views, use_variant
+from shapehd.samples.varied.chairs import chair
+from shapehd.samples.varied.draw import Draw
+from shapehd.workspace import Workspace
 
 Times = dict[str, float]
 
@@ -59,40 +80,83 @@ def server(program: str, *words: object, health: str, **env: str) -> Iterator[st
             os.killpg(process.pid, signal.SIGKILL)
 
 
-def shapes(workspace: Path, photo: Path, scratch: Path) -> Iterator[tuple[str, Times]]:
-    data, model = shapehd.open_dataset(workspace), shapehd.load_model(workspace)
-    ray_depth = data.eye_level_view(data.shapes.shape_id.iloc[-1]).ray_depth
-    scan, rgb = Image.fromarray((1000 * ray_depth).astype("u2")), Image.open(photo).convert("RGB")
-    inputs = {
-        "photo, 512 x 512": rgb.resize((512, 512)),
-        "photo, 6000 x 4000": rgb.resize((6000, 4000)),
-        "depth, 256 x 256": scan,
-        "depth, 2048 x 2048": scan.resize((2048, 2048), Image.Resampling.NEAREST),
-    }
+def shapes(source: str, photo: Path, scratch: Path) -> Iterator[tuple[str, Times]]:
+    model, store = shapehd.load_model(source), Workspace(scratch / "registry")
+    with tracked_run(store, "benchmark", {}) as run, connected(store) as client:
+        promote(client, register(client, run, weights_folder(source), model, {}))
+    rgb, scan, files = Image.open(photo).convert("RGB"), _scan(), dict[str, Path]()
+    for size in [(512, 512), (6000, 4000)]:
+        files[f"photo, {size[0]} x {size[1]}"] = file = scratch / f"{size[0]}.jpg"
+        rgb.resize(size).save(file)
+    for side in (256, 2048):
+        files[f"depth, {side} x {side}"] = file = scratch / f"{side}.png"
+        (resized := scan.resize((side, side), Image.Resampling.NEAREST)).save(file)
+        z_depth, (rows, columns) = np.array(resized), np.nonzero(resized)
+        rays = np.c_[columns - side / 2, rows - side / 2, np.full(len(rows), FOCAL_PX * side / 256)]
+        files[f"{len(rows):,} points"] = file = file.with_suffix(".ply")
+        trimesh.PointCloud(rays / rays[:, 2:] * z_depth[rows, columns, None]).export(file)
     words = ["models", "serve", "-m", _CHAMPION, "--env-manager=local"]
-    store = f"sqlite:///{workspace}/mlflow.db"
-    with server("mlflow", *words, health="/ping", MLFLOW_TRACKING_URI=store) as url:
-        for case, image in inputs.items():
-            image.save(file := scratch / ("scan.png" if "depth" in case else "photo.jpg"))
-            yield case, one_shape(file, model, url, workspace)
+    with (
+        server("mlflow", *words, health="/ping", MLFLOW_TRACKING_URI=tracking_uri(store)) as served,
+        server("shapehd", "app", "--model", source, health="/") as app,
+    ):
+        timed = partial(one_shape, model, source, store.root, served, app)
+        for case, file in files.items():
+            yield case, timed([file])
+        first = next(iter(files.values()))
+        yield "three photos together", timed([first] * 3)
+        if model.prior:
+            yield "four variants of a photo", timed([first], variants=4)
 
 
-def one_shape(file: Path, model: Model, url: str, workspace: Path) -> Times:
-    is_depth, out = file.stem == "scan", file.with_suffix(".glb")
-    rows = [{"depth" if is_depth else "image": base64.b64encode(file.read_bytes()).decode()}]
-    with httpx.Client(base_url=url, timeout=60) as client:
-        python, served = side_by_side(
-            lambda: (model.complete if is_depth else model.reconstruct)(file).save(out),
-            lambda: client.post("invocations", json={"dataframe_records": rows}).raise_for_status(),
-            seconds=1,
+def _scan() -> Image.Image:
+    """Return the z-depth of a generated chair, in millimetres."""
+    use_variant(best_variant(), 1)
+    parts = chair(Draw(np.random.default_rng(1)))
+    mesh = Mesh.plain(to_world(np.concatenate([solid for solid, _ in parts]), "y", "-z"))
+    config = RenderConfig(elevation=(25, 25))
+    specs = sample_specs("chair", [0], config, Backgrounds(config))
+    (view,) = render_views(mesh, resolve_textures(mesh, np.random.default_rng(0)), specs, config)
+    rays = pixel_directions(*np.indices(view.ray_depth.shape), view.intrinsics)
+    return Image.fromarray((1000 * view.ray_depth / ray_length(rays)).astype("u2"))
+
+
+def one_shape(
+    model: Model,
+    source: str,
+    store: Path,
+    served: str,
+    app: str,
+    files: list[Path],
+    variants: int = 1,
+) -> Times:
+    """The served model takes one view, and gives one shape. The app gives one variant at a time."""
+    kind, out = "image" if files[0].suffix == ".jpg" else "depth", store.parent / "out/shape.glb"
+
+    def in_python() -> None:
+        shape = (model.reconstruct if kind == "image" else model.complete)(files)
+        for variant in shape.variants(variants):
+            variant.save(out)
+
+    uploads = [(kind, (file.name, file.read_bytes())) for file in files]
+    rows = {"dataframe_records": [{kind: base64.b64encode(files[0].read_bytes()).decode()}]}
+    with httpx.Client(timeout=60) as client:
+        works = {"Python": in_python}
+        if variants == 1:
+            works["app"] = lambda: client.post(app, files=uploads).raise_for_status()
+        if variants == len(files) == 1 and files[0].suffix != ".ply":
+            works["served"] = lambda: client.post(
+                f"{served}/invocations", json=rows
+            ).raise_for_status()
+        times = dict(
+            zip(works, np.divide(side_by_side(*works.values(), seconds=1), 1000), strict=True)
         )
-    words = ["reconstruct", file, "-w", workspace, "--out", out, *["--depth"] * is_depth]
-    return {
-        "Python": python / 1000,
-        "served": served / 1000,
-        "CLI": seconds("shapehd", *words),
-        "CLI from the registry": seconds("shapehd", *words, "--model", _CHAMPION),
-    }
+    words = ["reconstruct", *files, "--together", "--variants", variants, "-w", store, "--out", out]
+    words += ["--overwrite", *["--depth"] * (kind == "depth"), "--model"]
+    times["CLI"] = seconds("shapehd", *words, source)
+    if files[0].stem == "512" and variants == len(files) == 1:
+        times["CLI from the registry"] = seconds("shapehd", *words, _CHAMPION)
+    return times
 
 
 def flows(meshes: dict[str, Path], scratch: Path) -> Iterator[tuple[str, Times]]:
@@ -117,7 +181,8 @@ def flows(meshes: dict[str, Path], scratch: Path) -> Iterator[tuple[str, Times]]
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("workspace", "photo", "small", "large"):
+    parser.add_argument("model")
+    for name in ("photo", "small", "large"):
         parser.add_argument(name, type=lambda path: Path(path).resolve())
     parser.add_argument("--only", choices=("shapes", "flows"))
     given = parser.parse_args()
@@ -125,7 +190,7 @@ def main() -> None:
     print(f"--help: {seconds('shapehd', '--help'):.2f} s")
     with TemporaryDirectory() as scratch:
         parts = {
-            "shapes": shapes(given.workspace, given.photo, Path(scratch)),
+            "shapes": shapes(given.model, given.photo, Path(scratch)),
             "flows": flows({"small": given.small, "large": given.large}, Path(scratch)),
         }
         for part in [given.only] if given.only else parts:

@@ -22,7 +22,7 @@ from shapehd.flows.evaluate import score_metrics
 from shapehd.flows.orchestration import artifacts
 from shapehd.flows.orchestration.labels import label_run
 from shapehd.flows.orchestration.locks import waiting_for
-from shapehd.flows.orchestration.work_pools import exclusive_gpu
+from shapehd.flows.orchestration.work_pools import exclusive_gpu, heartbeat
 from shapehd.flows.parameters import (
     Changes,
     Defaults,
@@ -68,6 +68,7 @@ def train(
     )
     label_run(f"train {stage}" if stage else "train", space, resolved.config)
     with (
+        heartbeat(resolved.config.host_timeout) if parent else nullcontext(),
         waiting_for(space, "models"),
         exclusive_gpu(resolved.config.device) if needs_gpu else nullcontext(),
     ):

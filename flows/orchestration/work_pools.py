@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 from uuid import UUID
 
+import httpx
 from prefect import get_client, task
 from prefect.cache_policies import NO_CACHE
 from prefect.deployments import run_deployment
@@ -18,15 +20,16 @@ from prefect.states import Crashed, State
 
 from shapehd.config import StageName
 from shapehd.errors import ShapeHDError
+from shapehd.flows.orchestration.artifacts import every, flow_run
 from shapehd.machine import cuda_error
 from shapehd.progress import say
 from shapehd.settings.resolution import ResolvedSettings
-from shapehd.workspace import Workspace
 
 _ATTEMPTS = 3
 _POLL_SECONDS = 2
 _STARTING_TIMEOUTS = 5
-"""A run may be `Pending` for this many times `host_timeout`, while its process starts."""
+"""A run's first heartbeat may take this many times `host_timeout`, while its process starts."""
+_HEARTBEAT = "shapehd.heartbeat"
 
 
 @contextmanager
@@ -85,7 +88,7 @@ def train_remotely(
             raise ShapeHDError(
                 f"there is no deployment {deployment}: run `shapehd deploy`"
             ) from error
-        if (end := _end_of(run.id, Workspace(folder), resolved.config.host_timeout)).is_completed():
+        if (end := _end_of(run.id, resolved.config.host_timeout)).is_completed():
             return
         if not end.is_crashed():
             break
@@ -93,24 +96,41 @@ def train_remotely(
     raise ShapeHDError(f"the {stage} stage ended as {end.name}: {end.message}")
 
 
-def _end_of(run: UUID, workspace: Workspace, timeout: float) -> State:
-    """A run whose host died keeps its state for ever, but lets go of the workspace's lock."""
+@contextmanager
+def heartbeat(timeout: float) -> Iterator[None]:
+    """Tell the waiting pipeline that this stage is alive, and end the process once that fails.
+
+    Its host may be cut off and still reach the disk. It must then let go of the workspace's lock,
+    for the run that takes its place. That one goes on from the last checkpoint.
+    """
+    run, heard = flow_run().id, [time.monotonic()]
+
+    def beat() -> None:
+        with suppress(httpx.HTTPError, ObjectNotFound):
+            client.update_flow_run_labels(run, {_HEARTBEAT: time.time()})
+            if not ((state := client.read_flow_run(run).state) and state.is_crashed()):
+                heard[0] = time.monotonic()
+
+    def fence() -> None:
+        if time.monotonic() - heard[0] > timeout:
+            print(f"shapehd: cut off from Prefect for {timeout:g} seconds", file=sys.stderr)
+            os._exit(1)
+
+    with get_client(sync_client=True) as client, every(timeout / 6, beat), every(1, fence):
+        yield
+
+
+def _end_of(run: UUID, timeout: float) -> State:
+    """A run whose host has died would keep its state for ever."""
     heard, before = time.monotonic(), None
     with get_client(sync_client=True) as client:
-        while not ((state := client.read_flow_run(run).state) and state.is_final()):
-            if (
-                not state
-                or state.is_scheduled()
-                or state.id != before
-                or workspace.is_locked("models")
-            ):
-                heard, before = time.monotonic(), state and state.id
-            elif time.monotonic() - heard > timeout * (
-                _STARTING_TIMEOUTS if state.is_pending() else 1
-            ):
-                silent: State = Crashed(
-                    message=f"Its host has been silent for {timeout:g} seconds."
-                )
+        while not ((state := (seen := client.read_flow_run(run)).state) and state.is_final()):
+            sign = seen.state_id, seen.labels.get(_HEARTBEAT)
+            patience = timeout * (_STARTING_TIMEOUTS if sign[1] is None else 1)
+            if not state or state.is_scheduled() or sign != before:
+                heard, before = time.monotonic(), sign
+            elif time.monotonic() - heard > patience:
+                silent: State = Crashed(message=f"Its host was silent for {patience:g} seconds.")
                 client.set_flow_run_state(run, silent, force=True)
             time.sleep(_POLL_SECONDS)
     return state

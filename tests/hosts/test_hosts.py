@@ -117,16 +117,17 @@ def test_a_pools_stage_moves_to_another_host_and_its_model_runs_anywhere(
         submit = ["deployment", "run", "pipeline/cpu"]
         shapehd_cli(*submit, cwd=tmp_path, env=env, program=BIN / "prefect")
         wait_until(lambda: shape_stage_has_begun(workspace), 300)
+        wait_until(lambda: "shapehd.heartbeat" in runs("train")[-1]["labels"])
         network.connect("b", False)
         with worker("a", "gpu"):
-            wait_until(lambda: runs("pipeline")[0]["end_time"], 600)
+            wait_until(lambda: runs("pipeline")[0]["end_time"], 400)
     assert runs("pipeline")[0]["state_type"] == "COMPLETED"
     assert [run["state_type"] for run in runs("train")] == ["COMPLETED", "CRASHED", "COMPLETED"]
     assert "silent for 15 seconds" in runs("train")[1]["state"]["message"]
     bare = ["-m", "shapehd.models.train", "-w", alone, *LONGER]
     shapehd_cli(*bare, cwd=tmp_path, program=sys.executable)
     assert_same_weights(workspace, alone)
-    assert {run.info.status for run in mlflow_runs(TRACKING)[1].values()} <= {"FINISHED", "FAILED"}
+    assert {run.info.status for run in mlflow_runs(TRACKING)[1].values()} <= {"FINISHED", "KILLED"}
     assert any(key.endswith("model.safetensors") for key in tracking())
 
     fetch = ["artifacts", "download", "-u", "models:/shapehd@champion", "-d", "model"]
