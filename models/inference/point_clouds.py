@@ -42,6 +42,7 @@ def read_points(source: Input) -> Float[np.ndarray, "n 3"] | None:
 
 
 def _ply_points(path: Path) -> Float[np.ndarray, "n 3"]:
+    # The meshes' own parser needs numba, which a served model does without.
     from trimesh.exchange.ply import load_ply
 
     try:

@@ -38,10 +38,10 @@ _UNREAD: dict[StageName, set[str]] = {
 """The network settings that a stage is known not to read. Any other counts, a new one included."""
 
 FORMAT_1_CODE: dict[StageName, str] = {
-    "sketch": "1a42f5228703ae7a",
-    "shape": "53e7888a759f2d63",
-    "prior": "d710983b90e925f8",
-    "finetune": "e77b94be633c7c09",
+    "sketch": "6677d84933d105fe",
+    "shape": "de5fcc8e62fbabc2",
+    "prior": "102f524b01401455",
+    "finetune": "1307bafa0dd8812c",
 }
 """Digests of code that trains exactly as format 1's did, whose checkpoints therefore still serve.
 

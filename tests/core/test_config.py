@@ -18,7 +18,7 @@ def test_every_preset_is_valid(preset):
         ({"render": 3}, "render = 3"),
         ({"shape": {"learning_rate": "nan"}}, "shape.learning_rate"),
         ({"source": {"up": "z"}}, "same axis"),
-        ({"preset": "huge"}, "'demo', 'cpu' or 'paper'"),
+        ({"preset": "huge"}, "'demo', 'cpu', 'gpu' or 'paper'"),
         ({"network": {"decoder_widths": [8, 8]}}, "equally long"),
         ({"source": {"up": "w"}}, "source.up = 'w'"),
         ({"device": "gpu"}, "device = 'gpu'"),

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import TINY, imports, shapehd_cli
+from helpers import TINY, imports, mlflow_runs, shapehd_cli
 
 from shapehd.flows.orchestration.telemetry import ENVIRONMENT
 
@@ -62,7 +62,19 @@ shapehd.load_model().complete(view.ray_depth, kind="ray").save("a.png")
 def test_help_and_the_worker_import_no_more_than_they_need(tmp_path):
     script = "from shapehd.flows.cli import main; main(['run', '--help'])"
     assert "--hdri" in without([*HEAVY, "numpy", "pydantic"], script, tmp_path).stdout
-    without(["prefect", "mlflow", "torch"], "import shapehd.flows.build.worker", tmp_path)
+    without(["prefect", "mlflow", "torch"], "import shapehd.flows.build.builder", tmp_path)
+    without(
+        ["torch"], "import shapehd.flows.dataset, shapehd.evaluation.dataset_qa.sheet", tmp_path
+    )
+    without(["torch._dynamo"], "import shapehd; shapehd.load_model('pretrained')", tmp_path)
+
+
+def test_a_rerun_with_nothing_to_build_is_tracked_without_prefect(project, workspace):
+    script = f"from shapehd.flows.cli import main; main(['dataset', {str(project / 'meshes')!r}])"
+    assert "0 built, 6 reused" in without(["prefect"], script, workspace.parent).stdout
+    client, _ = mlflow_runs(f"sqlite:///{workspace}/mlflow.db")
+    latest = client.search_runs(["1"])[0]
+    assert (latest.info.status, latest.data.metrics["reused"]) == ("FINISHED", 6)
 
 
 @pytest.mark.parametrize("flow", ["pipeline", "dataset", "check", "train", "evaluate", "ablate"])

@@ -2,13 +2,16 @@
 
 import json
 import shutil
+import sqlite3
 
+import numpy as np
 import pytest
 from helpers import shapehd_cli
 from PIL import Image
 
 import shapehd
 from shapehd.errors import ShapeHDError
+from shapehd.files.user_cache import cached_array, create_database
 from shapehd.flows.build.export import export
 from shapehd.samples.meshes import write_samples
 from shapehd.workspace import Workspace
@@ -97,3 +100,20 @@ def test_a_folder_with_files_of_a_workspaces_names_does_not_become_one(tmp_path,
     ):
         pass
     assert files_in(tmp_path) == {name}
+
+
+@pytest.mark.parametrize("is_writable", [True, False])
+def test_the_user_cache_saves_work_and_is_not_needed(tmp_path, monkeypatch, is_writable):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ("cache" if is_writable else "file")))
+    calls = []
+
+    def migrate(path):
+        calls.append(connection := sqlite3.connect(path))  # While it is open, its log is not empty.
+        connection.executescript("pragma journal_mode = wal; create table runs (id)")
+
+    for name in "ab":
+        create_database(tmp_path / name, "library-1", migrate)
+        assert sqlite3.connect(tmp_path / name).execute("select * from runs").fetchall() == []
+        assert list(cached_array("three", lambda: calls.append(1) or np.arange(3))) == [0, 1, 2]
+    assert len(calls) == (2 if is_writable else 4)

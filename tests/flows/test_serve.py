@@ -78,7 +78,11 @@ def webhook():
 
 
 def post(api, path, **body):
-    return httpx.post(f"{api}/{path}", json=body, timeout=60)
+    """On SQLite, a write that meets another gets status 503, which Prefect's own client retries."""
+    for _ in range(20):
+        if (answer := httpx.post(f"{api}/{path}", json=body, timeout=60)).status_code != 503:
+            break
+    return answer
 
 
 def submit(api, name, **parameters):

@@ -29,7 +29,14 @@ def test_the_default_preset_follows_the_meshes_and_no_other_flag_lasts(build, tm
     one_off = {"preset": "demo", "seed": 3, "finetune": {"steps": 0}, "cluster": "tcp://a"}
     build(meshes="/a", source={"limit": 1, "categories": "chair"}, render={"views": 2}, **one_off)
     config = config_of(tmp_path)
-    assert config == make_config({"meshes": "/a", "preset": "paper" if has_gpu() else "cpu"})
+    assert config == make_config({"meshes": "/a", "preset": "gpu" if has_gpu() else "cpu"})
+
+
+def test_a_gpu_gets_our_design_at_the_papers_size(build, monkeypatch):
+    monkeypatch.setattr("shapehd.settings.resolution.has_gpu", lambda: True)
+    config, cpu = build(meshes="/a"), build(meshes="/a", device="cpu")
+    assert (config.preset, cpu.preset) == ("gpu", "cpu") and config.stages == cpu.stages
+    assert config.network.has_resnet18 and config.network.image_size == 256
 
 
 def test_what_describes_a_source_stays_with_that_source_alone(build):

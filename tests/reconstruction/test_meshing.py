@@ -17,6 +17,7 @@ from shapehd.models.lifting.similarity import PointMap, Similarity, true_camera
 from shapehd.models.preprocess import Crop
 from shapehd.models.refinement.pose_search import Pose
 from shapehd.models.shape import Shape
+from shapehd.voxelize import picture
 from shapehd.voxelize.picture import shade_grid
 
 SEAT, BACK = block((34, 94), (40, 60), (44, 84)), block((34, 94), (60, 100), (74, 84))
@@ -165,3 +166,12 @@ def test_a_ply_file_gives_its_readings_or_is_named_as_broken(tmp_path):
     path.write_text("ply\nnonsense")
     with pytest.raises(ShapeHDError, match="no whole PLY file"):
         read_points(path)
+
+
+def test_skipping_empty_space_changes_no_picture(monkeypatch):
+    random, grid = np.random.default_rng(0), np.zeros((128,) * 3, np.float32)
+    grid[*random.integers(30, 98, (3, 400))] = 1
+    grid[40:90, 60, 40:90] = 0.7
+    fast = picture.draw_grid(grid, 0.2)
+    monkeypatch.setattr(picture, "_safe_strides", lambda solid: np.zeros(solid.shape, int))
+    assert (fast == picture.draw_grid(grid, 0.2)).all() and (fast < 255).mean() > 0.03

@@ -17,12 +17,13 @@ from shapehd.render.backgrounds import Backgrounds
 from shapehd.render.lighting import environment_map
 from shapehd.render.raster import covered_pixels
 from shapehd.render.rooms.layout import REACH
-from shapehd.render.rooms.materials import Material
+from shapehd.render.rooms.materials import Material, Palette
 from shapehd.render.rooms.parts import Subject
+from shapehd.render.rooms.props import Props, find_supports
 from shapehd.render.rooms.solids import Solid, bounding_boxes, crossed, triangulate
 from shapehd.render.rooms.staging import Stage
 from shapehd.render.rooms.views import RoomRenderer
-from shapehd.render.sampling import sample_specs
+from shapehd.render.sampling import sample_camera, sample_specs
 from shapehd.render.variant import SCALAR
 from shapehd.render.views import render_views, use_variant
 
@@ -266,3 +267,39 @@ def test_all_shapes_and_rooms_share_their_kernels():
             RoomRenderer(sphere).render(specs_of(str(size), 2 + size, config), ROOMS)
             kernels.append([kernel["hash"] for kernel in dr.kernel_history([dr.KernelType.JIT])])
     assert kernels[0] and kernels == [kernels[0]] * 3
+
+
+def test_props_stand_on_the_shelves_and_the_top_and_cut_no_board():
+    # Its box is 4.2 x 6.4 x 2, with boards whose tops are at 0.4, 3.4 and 6.4.
+    boards = [box((0, y, 0), (4, y + 0.4, 2)) for y in (0, 3, 6)]
+    sides = [box((x, 0, 0), (x + 0.1, 6.4, 2)) for x in (-0.1, 4)]
+    mesh, unit = plain_mesh(np.concatenate(boards + sides), normalise=True), np.hypot(4.2, 6.7052)
+    supports = find_supports(mesh)
+    heights = (np.array([0.4, 3.4, 6.4]) - 3.2) / unit
+    assert [support.height for support in supports] == pytest.approx(heights, abs=1e-4)
+    assert [s.headroom for s in supports] == pytest.approx([2.6 / unit] * 2 + [np.inf], abs=1 / 64)
+    counts = Counter()
+    for random in map(np.random.default_rng, range(30)):
+        for prop in Props(random, Palette(random), paint(9, 9, 9)).on(supports):
+            counts[shelf := np.abs(heights - prop.bottom).argmin()] += 1
+            assert min(prop.width, prop.height, prop.depth) > 0 and abs(prop.z) < 1 / unit
+            assert shelf == 2 or abs(prop.x) + prop.width / 2 < 2 / unit
+            assert shelf == 2 or prop.height < 2.6 / unit
+    assert counts[0] > 100 and counts[1] > 100 and counts[2] > 10
+
+
+def test_props_change_the_image_but_not_the_ground_truth():
+    config = ROOMS.model_copy(update={"props_share": 1})
+    specs = [specs_of("a", 12, each) for each in (ROOMS, config)]
+    bare, used = (RoomRenderer(CHAIR).render(each, ROOMS) for each in specs)
+    assert all(spec.has_props for spec in specs[1]) and not any(s.has_props for s in specs[0])
+    assert all((a.ray_depth == b.ray_depth).all() for a, b in zip(bare, used, strict=True))
+    same = [(a.rgb == b.rgb).all() for a, b in zip(bare, used, strict=True)]
+    assert same == [spec.background == "white" for spec in specs[0]]
+
+
+def test_a_share_of_the_views_is_from_the_front():
+    config = RenderConfig(front_share=0.6)
+    cameras = [sample_camera(np.random.default_rng(seed), config) for seed in range(1000)]
+    in_front = [camera.world_to_camera[2, 2] > 0 for camera in cameras]
+    assert np.mean(in_front) == pytest.approx(0.6 + 0.4 / 2, abs=0.04)
