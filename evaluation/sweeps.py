@@ -1,11 +1,13 @@
 """Running models and baselines on a benchmark, and scoring each prediction at every threshold."""
 
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
+import torch
 
 from shapehd.evaluation.baselines import MEAN_SHAPE, ORACLE, RETRIEVAL, TRUTH, RetrievalIndex
 from shapehd.evaluation.benchmarks.benchmark import Benchmark
@@ -52,7 +54,10 @@ def sweep(
     }
     rows = partial(_rows, benchmark, methods, metrics, index, means, for_report)
     fork = all(method.model.device.type == "cpu" for method in methods.values())
-    scored = on_all_cores(benchmark.name, lambda t: pd.DataFrame(rows(t)), tasks, "shapes", fork)
+    with _single_threaded_torch():
+        scored = on_all_cores(
+            benchmark.name, lambda task: pd.DataFrame(rows(task)), tasks, "shapes", fork
+        )
     return pd.concat(scored, ignore_index=True)
 
 
@@ -116,3 +121,13 @@ def _rows(
                 baselines = {MEAN_SHAPE: mean, RETRIEVAL: nearest, ORACLE: oracle, TRUTH: itself}
                 for name, baseline in baselines.items():
                     yield {"method": name, "input": source, **example, **baseline}
+
+
+@contextmanager
+def _single_threaded_torch() -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -47,6 +47,7 @@ def _train(arguments: argparse.Namespace) -> None:
             if is_first:
                 resolved.announce(*resolved.TRAINING)
             trainer = Trainer(workspace, resolved.config, data)
+            distributed.barrier()  # One host may have had weights to fetch.
             config, stage = trainer.config, arguments.stage
             for name in config.stages_named(stage) if stage else config.stages:
                 trainer.train(name)
