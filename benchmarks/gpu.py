@@ -49,7 +49,7 @@ def steps(given: argparse.Namespace) -> dict[str, Command]:
 
 
 def run(command: Command, log: Path, seconds: float) -> str:
-    """Return how a command ended. One that runs out of time is interrupted, and can resume."""
+    """Return how a command ended. One that runs out of time is stopped, and can resume."""
     with (
         log.open("ab") as file,
         subprocess.Popen(
@@ -59,7 +59,7 @@ def run(command: Command, log: Path, seconds: float) -> str:
         try:
             return "failed" if process.wait(seconds) else "done"
         except (subprocess.TimeoutExpired, KeyboardInterrupt):
-            os.killpg(process.pid, signal.SIGINT)
+            os.killpg(process.pid, signal.SIGTERM)
             return "stopped"
 
 

@@ -23,8 +23,8 @@ def add_settings_options(parser: ArgumentParser) -> None:
         "--preset",
         "preset",
         metavar="NAME",
-        help="demo (minutes), cpu (about an hour) or paper; "
-        "the default is demo on the samples, and on MESHES cpu, or paper with a GPU",
+        help="demo (minutes), cpu (about an hour), gpu or paper; "
+        "the default is demo on the samples, and on MESHES cpu, or gpu with a GPU",
     )
     parser.add_argument("--config", type=Path, metavar="FILE", help="a TOML file of settings")
     parser.add_argument(

@@ -33,6 +33,7 @@ from shapehd.flows.cli import main
 from shapehd.geometry.frames import to_world
 from shapehd.meshes.categories import canonical_names
 from shapehd.models.storage.catalogue import weights_folder
+from shapehd.models.storage.history import stage_curves
 from shapehd.models.training.batches import Batches
 from shapehd.models.training.trainer import Trainer
 from shapehd.voxelize.solid import voxelize
@@ -294,9 +295,11 @@ def test_ablations_are_trained_compared_and_leave_the_newest_model_alone(
     methods = ["shapehd", "shapehd-refined", "without-naturalness", "direct"]
     assert [row["method"] for row in rows[:4]] == methods and len(rows) == 8
     # All methods draw the same points, so one that is the full model in disguise would tie with it.
-    assert len({row["chamfer"] for row in rows[:4]}) == 4
+    # Fine-tuning may keep the weights that it began with, so that one is told by its curve.
+    assert len({rows[at]["chamfer"] for at in (0, 1, 3)}) == 3
+    folders = workspace.glob("checkpoints/finetune-*")
+    assert sorted(any(stage_curves(each)["alpha"].values()) for each in folders) == [0, 1, 1]
     assert len(list(workspace.glob("checkpoints/sketch-*"))) == 1
-    assert len(list(workspace.glob("checkpoints/finetune-*"))) == 3
     assert shapehd.load_model(workspace).origin == model.origin
     assert not config_of(workspace).network.direct
     assert len(pd.read_parquet(next(workspace.glob("reports/*-pix3d/scores.parquet")))) == 16
