@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from shapehd.geometry.frames import GRID_SIZE
-from shapehd.models.prior.exemplars import Exemplars
+from shapehd.models.prior.exemplars import Exemplars, density_penalty
 from shapehd.models.recognition.dinov2 import Features
 from shapehd.voxelize.surface import bounds, surface_level
 
@@ -35,7 +35,7 @@ class Fit(NamedTuple):
     box: tuple[slice, ...]
     knots: Float[Tensor, "1 3 levels knots"]
     score: float
-    """Its cosine similarity to the occupancy, less a penalty on the deformation."""
+    """Its cosine similarity to the occupancy, less penalties on its density and its deformation."""
 
     def occupancy(self) -> Float[Tensor, "x y z"]:
         """Return the deformed exemplar, in the cells of `box`."""
@@ -75,6 +75,7 @@ def fit_exemplars(
         strain = change.diff(dim=3).square().mean(dim=2).sum(dim=(1, 2))
         shear = change.diff(dim=2).square().mean(dim=3).sum(dim=(1, 2))
         similarity = functional.cosine_similarity(warped, target)
+        similarity = similarity - density_penalty(warped.mean(dim=1).detach(), target.mean())
         return similarity - _STIFFNESS * strain - _SHEAR_STIFFNESS * shear
 
     change = torch.zeros(len(shapes), 3, _LEVELS, _KNOTS)

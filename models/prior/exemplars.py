@@ -15,9 +15,18 @@ from shapehd.models.prior.category_probe import plausible_categories
 from shapehd.models.recognition.dinov2 import Features
 from shapehd.voxelize.surface import bounds
 
-_SIDE = 16
+_SIDE, _LEVELS = 16, 15
 _PROPORTION_WEIGHT = 0.15
 """The penalty on squared differences of the boxes' log sizes, beside the cosine similarity."""
+_DENSITY_WEIGHT, _DENSITY_TOLERANCE = 1.0, 0.1
+
+
+def density_penalty(densities: Float[Tensor, "n"], predicted: Tensor) -> Float[Tensor, "n"]:
+    """Penalise shapes that fill more of their box than the prediction does on average.
+
+    Shelves of unknown height blur into a faint block, which by cosine is most like a solid one.
+    """
+    return _DENSITY_WEIGHT * ((densities / predicted).log() - _DENSITY_TOLERANCE).relu().square()
 
 
 class Exemplars(nn.Module):
@@ -44,7 +53,7 @@ class Exemplars(nn.Module):
         for shape in shapes:
             sizes.append((box := shape[bounds(shape)]).shape)
             grids.append(compress(np.packbits(box, axis=2).tobytes()))
-            thumbnails.append((15 * _thumbnail(torch.from_numpy(box).float())).round().byte())
+            thumbnails.append((_LEVELS * _thumbnail(torch.from_numpy(box).float())).round().byte())
         arrays: dict[str, Any] = {
             "sizes": np.array(sizes, np.int64).reshape(-1, 3),
             "ends": np.cumsum(list(map(len, grids)), dtype=np.int64),
@@ -70,17 +79,21 @@ class Exemplars(nn.Module):
 
         Given the `features` of its photos, they are of the categories that those may show.
         """
-        similarity = self._descriptors @ _descriptor(_thumbnail(box)[None])[0]
+        descriptors, densities = self._index
+        similarity = descriptors @ _descriptor(_thumbnail(box)[None])[0]
         proportions = (self.sizes / torch.tensor(box.shape)).log().square().sum(dim=1)
         scores = similarity - _PROPORTION_WEIGHT * proportions
+        scores -= density_penalty(densities, box.mean())
         if features is not None and len(self.probe):
             scores[~plausible_categories(self.probe, features)[self.labels]] = -torch.inf
         return scores.topk(min(count, int(scores.isfinite().sum()))).indices.tolist()
 
     @cached_property
-    def _descriptors(self) -> Float[Tensor, "n cells"]:
+    def _index(self) -> tuple[Float[Tensor, "n cells"], Float[Tensor, "n"]]:
+        """Return each shape's descriptor, and the fraction of its box that it fills."""
         thumbnails = torch.from_numpy(_decompressed(self.thumbnails).astype(np.float32))
-        return _descriptor(thumbnails.view(-1, _SIDE // 2, _SIDE, _SIDE))
+        thumbnails = thumbnails.view(-1, _SIDE // 2, _SIDE, _SIDE)
+        return _descriptor(thumbnails), (thumbnails / _LEVELS).square().mean(dim=(1, 2, 3))
 
 
 def _thumbnail(box: Float[Tensor, "x y z"]) -> Float[Tensor, "8 16 16"]:
