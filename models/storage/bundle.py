@@ -25,6 +25,7 @@ def write_bundle(model_folder: Path, folder: Path) -> None:
     )
     settings = json.loads((model_folder / catalogue.SETTINGS).read_bytes())
     settings["render"] |= {"hdri": None, "photos": None}
+    settings["warm_start"]["model"] = None
     write_json(folder / catalogue.SETTINGS, settings | {"meshes": None})
     manifest = json.loads((model_folder / catalogue.MANIFEST).read_bytes())
     fetched = {"backbone": settings["dinov2"]} if "backbone.tokens" in tensors else {}

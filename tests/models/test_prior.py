@@ -155,6 +155,15 @@ def test_exemplars_come_back_as_they_were_stored(exemplars):
     assert [exemplars.nearest(exemplars.shape(at), 1) for at in range(3)] == [[0], [1], [2]]
 
 
+def test_a_faint_block_is_taken_for_shelves_and_a_sure_one_for_a_cabinet():
+    cabinet = block((40, 88), (20, 108), (52, 76))
+    shelves = cabinet * (np.arange(128)[:, None] % 28 < 8)
+    library = Exemplars([cabinet > 0, np.roll(shelves, -8, axis=1) > 0])
+    for occupancy, is_solid in {0.3: False, 0.95: True}.items():
+        fits = fit_exemplars(library, torch.from_numpy(occupancy * cabinet))
+        assert max(fits, key=lambda fit: fit.score).shape.all() == is_solid
+
+
 def test_a_photos_features_keep_exemplars_to_its_category():
     kinds, labels = torch.randn(2, 1, 1, 384), torch.tensor([0] * 9 + [1] * 3)
     probe = fit_probe(kinds[labels] + torch.randn(12, 12, 12, 384), labels)
