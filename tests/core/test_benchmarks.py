@@ -21,6 +21,7 @@ def test_each_side_is_timed_in_milliseconds():
 
 
 @pytest.mark.usefixtures("fast_variant")
+@pytest.mark.slow
 def test_one_run_reports_the_baselines_and_our_render_is_no_noisier(tmp_path):
     write_lopsided(tmp_path / "jig/a.ply")
     rows = []

@@ -70,6 +70,7 @@ def test_a_wheel_has_its_pages_and_its_model(install, project, data, tmp_path):
     assert run("reconstruct", tmp_path / "scan.npy", "--depth") == "scan.glb\n"
 
 
+@pytest.mark.slow
 def test_a_git_url_reconstructs(install, project):
     example = next(project.glob("workspace/reports/*/example.png"))
     assert install("git")("reconstruct", example, "-w", project / "workspace") == "example.glb\n"

@@ -62,6 +62,7 @@ def test_another_workspaces_model_is_not_tested_on_its_own_training_shapes(
     assert len(fair.shape_ids("test")) == 2 and "not known which shapes m was trained on" in note
 
 
+@pytest.mark.slow
 def test_several_seeds_give_a_mean_and_a_spread_and_prune_frees_what_nothing_needs(
     workspace, servers, data, model
 ):

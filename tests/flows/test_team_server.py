@@ -73,6 +73,7 @@ with tracking.tracked_run(w.Workspace("."), "doomed", {}) as run:
     assert not mlflow.is_tracking_uri_set()
 
 
+@pytest.mark.slow
 def test_the_manuals_prefect_server_keeps_a_runs_lease_over_a_restart(tmp_path):
     manual = (SETTINGS.parents[1] / "docs/operating.md").read_text()
     (block,) = re.findall(r"```sh\n([^`]*prefect server start[^`]*)```", manual)

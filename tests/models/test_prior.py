@@ -241,6 +241,7 @@ def test_a_short_run_of_the_papers_stages_is_short_in_ours_too():
     assert long.denoiser.steps == make_config({"preset": "cpu"}).denoiser.steps
 
 
+@pytest.mark.slow
 def test_a_denoiser_is_added_to_the_stages_that_are_trained(workspace, servers, data):
     lines = "network.denoiser_width=16 network.exemplars=3 denoiser.steps=40 denoiser.batch=2"
     settings = [word for line in lines.split() for word in ("--set", line)]

@@ -12,6 +12,7 @@ from PIL import Image
 import shapehd
 from shapehd.config import make_config
 from shapehd.errors import ShapeHDError
+from shapehd.images.color import to_srgb
 from shapehd.models.recognition import examples
 from shapehd.models.recognition.detector import Detector, box_iou
 from shapehd.models.recognition.dinov2 import load_dinov2
@@ -22,6 +23,7 @@ from shapehd.models.training.batches import Batches
 from shapehd.models.training.losses import soft_iou_loss
 from shapehd.models.training.optimizers import Learner
 from shapehd.models.training.trainer import Trainer
+from shapehd.samples import backgrounds
 from shapehd.workspace import Workspace
 
 CPU, WEIGHTS = torch.device("cpu"), make_config({}).dinov2
@@ -178,7 +180,7 @@ def test_each_object_is_found_and_saved_on_request(trainer, data, tmp_path):
 
 def test_scenery_is_refused_unless_a_box_insists(trainer):
     model = trainer.model("shape")
-    sky = np.linspace((90, 140, 230), (240, 240, 250), 200).astype(np.uint8)[:, None].repeat(300, 1)
+    sky = to_srgb(backgrounds.sky(1).clip(0, 1))
     assert model.find_objects(sky) == []
     with pytest.raises(ShapeHDError, match="no object was found"):
         model.reconstruct(sky)
