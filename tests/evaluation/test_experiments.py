@@ -287,6 +287,7 @@ def test_one_file_adds_a_benchmark_and_its_option(data, tmp_path, monkeypatch, c
             choose_benchmark(data, EvaluateConfig(), dict.fromkeys(names.split(), tmp_path), [])
 
 
+@pytest.mark.slow
 def test_ablations_are_trained_compared_and_leave_the_newest_model_alone(
     workspace, servers, pix3d_root, model
 ):

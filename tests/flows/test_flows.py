@@ -94,6 +94,7 @@ def test_evaluate_prints_json_and_registers_no_second_copy(project):
     assert len(client.search_model_versions()) == 1
 
 
+@pytest.mark.slow
 def test_steps_run_apart_on_the_users_servers_and_redo_only_what_changed(servers, tmp_path):
     def cli(*words, **options):
         return shapehd_cli(*words, cwd=tmp_path, env=servers, **options)

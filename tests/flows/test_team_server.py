@@ -11,6 +11,7 @@ from pathlib import Path
 
 import httpx
 import mlflow
+import pytest
 from helpers import SHAPEHD, answers, free_port, mlflow_runs, shapehd_cli, wait_until
 
 from shapehd.flows.orchestration.subprocesses import child
@@ -20,6 +21,7 @@ from shapehd.workspace import Workspace
 SETTINGS = Path(__file__).parents[2] / "mlflow/server.env"
 
 
+@pytest.mark.slow
 def test_training_outlives_the_server_and_all_arrives_later(postgres, workspace, servers, tmp_path):
     url = f"http://127.0.0.1:{(port := free_port())}"
     own = {"MLFLOW_BACKEND_STORE_URI": postgres, "MLFLOW_PORT": str(port), "MLFLOW_WORKERS": "1"}

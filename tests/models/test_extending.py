@@ -60,6 +60,7 @@ def l1(prediction, truth):
 """
 
 
+@pytest.mark.slow
 def test_the_manuals_example_is_trained_compared_registered_and_served(
     workspace, servers, tmp_path
 ):

@@ -158,6 +158,7 @@ def with_trained_detector(model, data):
     return replace(model, recogniser=replace(model.recogniser, network=network))
 
 
+@pytest.mark.slow
 def test_each_object_is_found_and_saved_on_request(trainer, data, tmp_path):
     (model := with_trained_detector(trainer.model("shape"), data)).save(tmp_path / "model")
     photo, boxes = Image.new("RGB", (420, 240), "white"), []
