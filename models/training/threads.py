@@ -5,6 +5,7 @@ Its threads wait for each other at every operator, so one that shares its core s
 
 import os
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 
 import psutil
@@ -41,7 +42,7 @@ class ThreadGovernor:
         self._since, self._busy, self._load = time.monotonic(), busy, load
 
 
-def _own_cores() -> list[int]:
+def _own_cores() -> Sequence[int]:
     return getattr(psutil.Process(), "cpu_affinity", lambda: range(psutil.cpu_count()))()
 
 
