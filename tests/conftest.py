@@ -77,7 +77,7 @@ def servers(tmp_path_factory):
     folder = tmp_path_factory.mktemp("servers")
     script = (
         "import os, sys, shapehd.flows.orchestration.local_server as s, shapehd.workspace as w\n"
-        "with s.prefect_server(w.Workspace('.')) as wait:\n"
+        "with s.prefect_server(w.Workspace('.'), port=0) as wait:\n"
         "    wait(); print(os.environ['PREFECT_API_URL'], flush=True); sys.stdin.read()"
     )
     with subprocess.Popen(
